@@ -1,1 +1,0 @@
-"""The subcommands of `tn-lightning`. Each imports torch only once it has work for it."""
