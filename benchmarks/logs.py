@@ -28,7 +28,7 @@ from benchmarks.harness import duration, machine, race, table
 from tn_lightning.log.connection import Connection
 from tn_lightning.log.protocol import TOKEN_VARIABLE
 
-SERVE = "import sys; from tn_lightning.log.command import main; main(sys.argv[1:])"
+SERVE = "import sys; from tn_lightning.cli.log_server import main; main(sys.argv[1:])"
 STEPS = itertools.count()
 Row = tuple[object, ...]
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
+from ._internal.messages import suggest
 from .kinds import KINDS, Kind
-from .wording import suggest
 
 ALLOW_VARIABLE = "TN_LIGHTNING_PLUGINS"
 CORE = "tn-lightning"

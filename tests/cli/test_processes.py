@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from tests.cli.support import SMALL_LSTM, assert_same_weights, curves, finish, saved, start, wait_for
-from tn_lightning.running.claim import claim
-from tn_lightning.running.folder import RunFolder
+from tn_lightning.runs.folder import RunFolder
+from tn_lightning.runs.folder_lock import claim
 
 LINE = (
     "run",

@@ -13,8 +13,8 @@ from filelock import FileLock
 
 from tests.cli.support import SMALL_LSTM, assert_same_weights, curves, finish, saved, start, wait_for
 from tn_lightning.config import read
-from tn_lightning.running import claim
-from tn_lightning.running.folder import RunFolder, is_whole
+from tn_lightning.runs import folder_lock
+from tn_lightning.runs.folder import RunFolder, is_whole
 
 LINE = ("run", "char-lstm", *SMALL_LSTM, "--seed_everything", "11", "--trainer.enable_progress_bar", "false")
 FOLDER = RunFolder(Path("lightning_logs/char-lstm/version_0"))
@@ -272,6 +272,6 @@ def test_a_run_that_stopped_early_is_not_trained_further(command):
 
 def test_a_run_that_is_still_going_is_left_alone(command, crash, monkeypatch):
     line = crash("step-7")
-    monkeypatch.setattr(claim, "_PATIENCE", 0)
+    monkeypatch.setattr(folder_lock, "_PATIENCE", 0)
     with FileLock(FOLDER.path / ".lock"):
         assert "still going" in command(*line, "--resume").mistake

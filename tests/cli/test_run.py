@@ -224,7 +224,7 @@ def test_a_bar_ends_its_line_before_a_mistake_is_printed(command, monkeypatch):
 
 
 def test_a_long_epoch_is_not_silent_in_a_log_file(command, monkeypatch):
-    monkeypatch.setattr("tn_lightning.running.progress._MOST_SILENT_SECONDS", -1)
+    monkeypatch.setattr("tn_lightning.runs.progress._MOST_SILENT_SECONDS", -1)
     assert "epoch 0  step 3/10" in command("fit", "classifier.yaml", "--trainer.enable_progress_bar=true").out
 
 

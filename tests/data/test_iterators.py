@@ -14,8 +14,8 @@ import torch
 
 import tn_lightning as tnl
 from tests.data.helpers import DRAWS, assert_same, global_state, ids, numbered
-from tn_lightning.data.parcel import Parcel
-from tn_lightning.data.workers import prefetch
+from tn_lightning._internal.pickling import Parcel
+from tn_lightning.data.loading.workers import prefetch
 
 pytestmark = pytest.mark.usefixtures("no_worker_left")
 backends = pytest.mark.parametrize("backend", ["process", "thread"])

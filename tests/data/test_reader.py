@@ -10,9 +10,9 @@ import torch
 
 import tn_lightning as tnl
 from tests.data.helpers import DRAWS, global_state, numbered, seed_globals
-from tn_lightning.data.generators import global_generators
+from tn_lightning._internal.generators import global_generators
+from tn_lightning._internal.rng import derive_seed
 from tn_lightning.data.reader import EpochReader
-from tn_lightning.data.seeding import derive_seed
 
 ZEROS = tnl.TensorDataset(torch.zeros(12, dtype=torch.float64))
 

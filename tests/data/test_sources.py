@@ -14,8 +14,8 @@ from torch.utils import data as torch_data
 import tn_lightning as tnl
 from tests.data.helpers import assert_same, ids, numbered
 from tn_lightning.data import as_dataset
+from tn_lightning.data.loading.workers import prefetch
 from tn_lightning.data.reader import EpochReader
-from tn_lightning.data.workers import prefetch
 
 
 class Squares(tnl.Dataset):

@@ -15,7 +15,7 @@ from tn_lightning.log.protocol import TOKEN_VARIABLE
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "a-token-for-these-tests"
-SERVE = "import sys; from tn_lightning.log.command import main; sys.exit(main(sys.argv[1:]))"
+SERVE = "import sys; from tn_lightning.cli.log_server import main; sys.exit(main(sys.argv[1:]))"
 
 
 def _refuse(constant):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.log.helpers import TOKEN, Server, rows
-from tn_lightning.log.command import main
+from tn_lightning.cli.log_server import main
 from tn_lightning.log.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
 
 
@@ -136,7 +136,7 @@ def test_mistakes_at_the_start_get_one_line(server, capsys, monkeypatch):
         main(["--token", "secret"])
     assert "secret" not in capsys.readouterr().err
     monkeypatch.setenv(TOKEN_VARIABLE, "short")
-    monkeypatch.setattr("tn_lightning.log.command._LOOPBACK", ())
+    monkeypatch.setattr("tn_lightning.cli.log_server._LOOPBACK", ())
     assert main(["--port", "0"]) == 1
     assert "16 characters" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "aiohttp", None)

@@ -7,8 +7,8 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer, seed_everything
 
-from ..data.seeding import default_seed
-from ..wording import suggest
+from .._internal.messages import suggest
+from .._internal.rng import default_seed
 from .errors import ConfigError
 from .nodes import REFERABLE, Group, Node, follow
 from .resolve import arguments

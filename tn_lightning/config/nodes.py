@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._internal.messages import suggest
 from ..data import Dataset, SplitDataset
 from ..data.dataset import as_dataset
 from ..kinds import KINDS
-from ..wording import suggest
 from .errors import ConfigError, blame
 from .signatures import Signature, Slot
 from .tree import CLASS

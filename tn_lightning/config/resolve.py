@@ -7,9 +7,9 @@ from collections import abc
 from typing import Any
 
 from .. import registry
+from .._internal.messages import suggest
 from ..data.verbs import Verbs
 from ..kinds import KINDS
-from ..wording import suggest
 from .errors import ConfigError, blame
 from .flags import Word
 from .nodes import PLAIN, REFERABLE, REFERENCE, Arguments, Call, Group, Node, Reference, Stack, Value

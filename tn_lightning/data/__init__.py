@@ -4,19 +4,19 @@ from . import transforms
 from .archive.index import ArchiveError
 from .archive.reader import IndexedDataset, IndexedDatasetReader
 from .archive.writer import IndexedDatasetWriter
-from .balance import BalanceDataset
-from .batch import BatchDataset, CoroutineBatchDataset
-from .concat import ConcatDataset
 from .dataset import Dataset, as_dataset
-from .filter import FilterDataset
-from .iterator import DatasetIterator
-from .parallel import ParallelDatasetIterator
-from .period import PeriodDataset
-from .resample import ResampleDataset, ShuffleDataset
-from .split import SplitDataset
-from .table import ListDataset, TableDataset
-from .tensor import TensorDataset
-from .transformed import TransformDataset
+from .loading.iterator import DatasetIterator
+from .loading.parallel import ParallelDatasetIterator
+from .sources.table import ListDataset, TableDataset
+from .sources.tensor import TensorDataset
+from .wrappers.balance import BalanceDataset
+from .wrappers.batch import BatchDataset, CoroutineBatchDataset
+from .wrappers.concat import ConcatDataset
+from .wrappers.filter import FilterDataset
+from .wrappers.period import PeriodDataset
+from .wrappers.sampling import ResampleDataset, ShuffleDataset
+from .wrappers.split import SplitDataset
+from .wrappers.transform import TransformDataset
 
 __all__ = [
     "ArchiveError",

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any
 
-from .draws import Read
+from .seeding import Read
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import ARRAYS, as_tensor, is_numeric, to_tensor
+from .._internal.arrays import ARRAYS, as_tensor, is_numeric, to_tensor
 from .nests import Column, field_name, fields, rebuild
 
 Merge = Callable[[list[Any]], Any]

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._internal.rng import derive_seed
 from .dataset import Dataset, as_dataset
-from .feed import Feed, FeedModule
 from .indices import permutation
-from .iterable_feed import IterableFeed, SizedIterableFeed
-from .iterator import DatasetIterator
+from .loading.iterable import IterableFeed, SizedIterableFeed
+from .loading.iterator import DatasetIterator
+from .loading.loader import Feed, FeedModule
+from .loading.workers import prefetch
 from .reader import EpochReader
-from .seeding import derive_seed
-from .workers import prefetch
 
 
 class DataModule(FeedModule):

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import torch
 
-from .arrays import as_tensor, is_numeric
+from .._internal.arrays import as_tensor, is_numeric
 from .awaiting import await_each
 from .collate import collate
-from .draws import PLAIN, Read
 from .indices import Indices, check_indices
 from .nests import map_leaves, rows, shaped_like
+from .seeding import PLAIN, Read
 from .verbs import Verbs
 
 if TYPE_CHECKING:
@@ -185,6 +185,6 @@ def as_dataset(source: Any) -> Dataset:
     """Give a Dataset as it is, and wrap a list, a tensor, or any map-style torch or Hugging Face dataset."""
     if isinstance(source, Dataset):
         return source
-    from .foreign import adapt
+    from .sources.torch_adapter import adapt
 
     return adapt(source)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .arrays import as_array
+from .._internal.arrays import as_array
 
 Indices = Sequence[int] | np.ndarray | Tensor
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import ARRAYS, IN_NUMPY, SMALL_BYTES, as_tensor
+from .._internal.arrays import ARRAYS, IN_NUMPY, SMALL_BYTES, as_tensor
 
 
 class Column(list):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import is_numeric, to_tensor
+from .._internal.arrays import is_numeric, to_tensor
 from .collate import RaggedError, stack
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

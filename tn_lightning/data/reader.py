@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._internal.rng import derive_seed
 from .dataset import as_dataset
-from .draws import Draws, Read
-from .seeding import derive_seed
-from .wrapper import pinned
+from .seeding import Draws, Read
+from .wrappers.base import pinned
 
 
 class EpochReader:

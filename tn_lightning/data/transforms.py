@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import to_tensor
+from .._internal.arrays import to_tensor
+from .._internal.rng import derive_seed, fresh_seed
 from .collate import Merge, collate
 from .indices import permutation
 from .padding import Pad
-from .seeding import derive_seed, fresh_seed
 
 __all__ = [
     "compose",

@@ -10,9 +10,9 @@ from torch.utils.data import Dataset as TorchDataset
 from .. import data  # The wrappers derive from Dataset, so they are looked up when a verb is called.
 
 if TYPE_CHECKING:
-    from .batch import Perm, Policy
     from .collate import Merge
-    from .scan import Order
+    from .wrappers.batch import Perm, Policy
+    from .wrappers.scan import Order
 
 
 class Verbs:

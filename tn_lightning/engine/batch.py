@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from ..nest import tensors
+from .._internal.tree import tensors
 from .criteria import Weight
 from .samples import count_rows
 from .stage import Stage

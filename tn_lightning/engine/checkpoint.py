@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._internal import rng
 from ..meters.state import restore, snapshot
-from . import random_state
 from .compiled import plain_name
 from .loops import Cursor, place_loader
 from .processes import gather
 from .stage import Stage
 
 if TYPE_CHECKING:
-    from .conductor import Conductor
+    from .lifecycle import Conductor
 
 KEY = "tn_lightning"
 FORMAT = 1
@@ -43,7 +43,7 @@ def save(conductor: "Conductor") -> dict[str, Any]:
     stages = [training, *conductor.stages.get("val", ())]
     training.ledger.settle()
     own = {
-        "random": conductor.random_state or random_state.capture(engine.device),
+        "random": conductor.random_state or rng.capture(engine.device),
         "meters": {
             stage.prefix + name: snapshot(meter)
             for stage in stages
@@ -108,10 +108,10 @@ def load(conductor: "Conductor", saved: dict[str, Any]) -> None:
         ]
         parameter.grad = (torch.stack(gradients).sum(0) / len(sources)).to(parameter) if gradients else None
 
-    random_state.restore(parts[rank % len(parts)]["random"], engine.device)
+    rng.restore(parts[rank % len(parts)]["random"], engine.device)
     if rank >= len(parts):
-        random_state.branch(rank)
-    conductor.random_state = random_state.capture(engine.device)
+        rng.branch(rank)
+    conductor.random_state = rng.capture(engine.device)
 
 
 def _load_meters(stage: Stage, parts: list[dict[str, Any]]) -> None:

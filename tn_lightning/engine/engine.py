@@ -12,18 +12,18 @@ from lightning.pytorch import Callback, LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from ..by_value import ByValue
+from .._internal.pickling import ByValue
 from . import samples
 from .batch import forward, keep_in_step, score, watch_output
-from .board import Board
 from .checkpoint import refuse_diverged
 from .compiled import hide_wrapper
-from .conductor import Conductor
 from .criteria import BroadcastGuard, check_criterion
 from .hooks import Hooks
 from .host_copies import HostCopies
+from .lifecycle import Conductor
 from .stage import MeterInput, Stage, check_meters
 from .state import State
+from .tensorboard import Board
 
 # Lightning says these of itself or of any engine, and there is nothing for a user to change.
 _IDLE_REMARKS = (

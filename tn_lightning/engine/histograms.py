@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.optim import Optimizer
 
-from .board import Board
 from .compiled import plain_name
+from .tensorboard import Board
 
 _GATES = {"input": torch.sigmoid, "forget": torch.sigmoid, "cell": torch.tanh, "output": torch.sigmoid}
 _MOST_STEPS = 128

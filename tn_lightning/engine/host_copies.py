@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..nest import tensors
+from .._internal.tree import tensors
 
 
 class HostCopies(dict[int, tuple[Tensor, Tensor]]):

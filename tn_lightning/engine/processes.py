@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DistributedSampler
 
-from ..process_group import in_process_group
+from .._internal.distributed import in_process_group
 
 T = TypeVar("T")
 

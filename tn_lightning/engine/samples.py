@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ..nest import tensors
+from .._internal.tree import tensors
 from .compiled import uncompiled
 
 

@@ -7,11 +7,11 @@ import torch
 from torchmetrics import MeanMetric, Metric
 from torchmetrics.aggregation import BaseAggregator
 
+from .._internal.tree import map_tensors
 from ..meters import Meter
 from ..meters.report import scalars
-from ..nest import map_tensors
 from .criteria import Weigher, Weight
-from .ledger import Ledger
+from .loss_totals import Ledger
 from .processes import gather
 from .state import State
 

@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyExperiment
 
-from ..by_value import ByValue
+from .._internal.pickling import ByValue
 from .keys import POSITION
 from .table import Handlers, Table, is_first_rank
 from .tensorboard_view import TensorBoardView

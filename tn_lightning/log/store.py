@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from ..disk import sync_file, sync_folder
+from .._internal.files import sync_file, sync_folder
 from .protocol import check_name
 from .values import strict_json
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from ..process_group import in_process_group, own_rank
+from .._internal.distributed import in_process_group, own_rank
 from .file_views import stamped
 from .keys import Arrivals, Keys
 from .values import are_numbers, plain

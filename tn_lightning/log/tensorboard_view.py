@@ -15,7 +15,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG
 from torch.utils.tensorboard import SummaryWriter, summary
 
-from .. import summaries
+from .._internal import tensorboard as summaries
 from .event_files import cut, event_files, last_steps, read_events
 from .view import LogView, Record
 

@@ -7,7 +7,7 @@ import torch
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from ..process_group import own_rank
+from .._internal.distributed import own_rank
 from . import merging
 from .arrays import Array, as_tensor
 from .merging import Merge, State, map_arrays

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..process_group import in_process_group
+from .._internal.distributed import in_process_group
 from .arrays import Array, as_tensor, filled, together
 
 Merge: TypeAlias = Callable[[Any, Any], Any]

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from .._internal.tree import map_tensors, replace_tensors, tensors
 from ..engine.compiled import uncompiled
-from ..nest import map_tensors, replace_tensors, tensors
 from .replay import Replay
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nest import map_tensors
+from .._internal.tree import map_tensors
 
 _ON_THE_CPU = ("reset", "sequence_id")
 

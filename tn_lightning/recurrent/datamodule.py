@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
-from ..data.feed import FeedModule
+from ..data.loading.loader import FeedModule
 from .carry import takes_reset
-from .feed import SequenceFeed
+from .loader import SequenceFeed
 
 
 class SequenceDataModule(FeedModule):

@@ -10,17 +10,17 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import Metric
 
+from .._internal.tree import map_tensors, replace_tensors, tensors
 from ..engine import OptimEngine, State
-from ..engine.board import Board
 from ..engine.criteria import counted
 from ..engine.stage import MeterInput
-from ..nest import map_tensors, replace_tensors, tensors
+from ..engine.tensorboard import Board
 from .carry import Carry
+from .check import check_network, trial
 from .chunk import Chunk
-from .feed import SequenceFeed
 from .lanes import per_sequence, redeal
+from .loader import SequenceFeed
 from .picture import schedule_picture
-from .probe import check_network, trial
 from .state import RecurrentState
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nest import replace_tensors, tensors
+from .._internal.tree import replace_tensors, tensors
 
 
 def per_sequence(chunks: list[dict[str, Any]], sequences: int) -> list[Any]:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..engine import random_state
-from ..nest import map_tensors, replace_tensors, tensors
+from .._internal import rng
+from .._internal.tree import map_tensors, replace_tensors, tensors
 from .cuda_graph import Recording
 
 _CURE = "leave out cuda_graph=True"
@@ -116,7 +116,7 @@ def _vetted(network: nn.Module, device: torch.device) -> Iterator[None]:
     """Refuse a network that does what a replay would not repeat, and undo the effects of recording it."""
     modules = list(network.modules())
     attributes, buffers = _attributes(modules), [(each, each.clone()) for each in network.buffers()]
-    marks, generators = list(map(_mark, attributes)), random_state.capture(device)
+    marks, generators = list(map(_mark, attributes)), rng.capture(device)
     try:
         yield
     except Exception as error:
@@ -129,7 +129,7 @@ def _vetted(network: nn.Module, device: torch.device) -> Iterator[None]:
         raise ValueError(
             f"The network sets its own attributes, which a CUDA graph would not repeat; {_CURE}."
         )
-    if random_state.drawn_on_the_host(generators):
+    if rng.drawn_on_the_host(generators):
         raise ValueError(
             "The network draws random numbers on the CPU, and a CUDA graph would repeat one draw. Draw them "
             f"on the GPU, or {_CURE}."
@@ -139,7 +139,7 @@ def _vetted(network: nn.Module, device: torch.device) -> Iterator[None]:
             "Dropout between cuDNN's recurrent layers is not safe in a CUDA graph, since seeding frees its "
             f"state. Use tnl.LSTM with backend='fused', or nn.Dropout between single layers, or {_CURE}."
         )
-    random_state.restore(generators, device)
+    rng.restore(generators, device)
     for buffer, before in buffers:
         buffer.data.copy_(before)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from ..nest import map_tensors, tensors
-from ..process_group import world_size
+from .._internal.distributed import world_size
+from .._internal.tree import map_tensors, tensors
 from .chunk import Chunk
 
 

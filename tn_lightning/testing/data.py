@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from lightning.pytorch import seed_everything
 
+from .._internal.rng import seed
+from .._internal.tree import tensors
 from ..data.collate import collate
 from ..data.dataset import as_dataset
 from ..data.nests import rows
 from ..engine import SGDEngine, State
-from ..engine.random_state import seed
-from ..nest import tensors
 from .promises import promise, require, same, sandbox
 from .resume import check_resume
 

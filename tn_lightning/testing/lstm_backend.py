@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import torch
 
-from tn_lightning.recurrent.lstm import LSTMBackend, LSTMCall, LSTMResult
-from tn_lightning.recurrent.lstm.selection import named
-
+from ..recurrent.lstm import LSTMBackend, LSTMCall, LSTMResult
+from ..recurrent.lstm.selection import named
 from .lstm_case import Case, Trial, assert_agree
 
 _TOLERANCE = {torch.float32: 5e-5, torch.float64: 1e-10}

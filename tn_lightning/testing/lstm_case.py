@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tn_lightning.recurrent.lstm import LSTM, LSTMBackend, LSTMResult
+from ..recurrent.lstm import LSTM, LSTMBackend, LSTMResult
 
 
 @dataclass

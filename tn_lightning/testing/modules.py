@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._internal.rng import seed
+from .._internal.tree import tensors
 from ..engine.criteria import Weigher
-from ..engine.random_state import seed
-from ..nest import tensors
 from .promises import promise, require, same, sandbox
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..engine import random_state
-from ..running.console import LIGHTNING_LOGGERS, hush_lightning
+from .._internal import rng
+from ..runs.console import LIGHTNING_LOGGERS, hush_lightning
 
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 
@@ -71,7 +71,7 @@ def _is_numeric(value: Any) -> bool:
 def sandbox() -> Iterator[Path]:
     """Give an empty folder, seed the generators and quieten Lightning; afterwards, undo all that."""
     cpu = torch.device("cpu")
-    states = random_state.capture(cpu)
+    states = rng.capture(cpu)
     levels = {name: logging.getLogger(name).level for name in LIGHTNING_LOGGERS}
     variables = {name: os.environ.pop(name) for name in _SEED_VARIABLES if name in os.environ}
     try:
@@ -79,10 +79,10 @@ def sandbox() -> Iterator[Path]:
             hush_lightning()
             for message in ("GPU available but not used", ".* does not have many workers"):
                 warnings.filterwarnings("ignore", message)
-            random_state.seed(0)
+            rng.seed(0)
             yield Path(folder)
     finally:
-        random_state.restore(states, cpu)
+        rng.restore(states, cpu)
         for name, level in levels.items():
             logging.getLogger(name).setLevel(level)
         for name in _SEED_VARIABLES:

@@ -8,7 +8,7 @@ from typing import Any
 from .. import registry
 from ..config import Experiment, merge, read
 from ..recipes import Recipe
-from ..running.run import Run
+from ..runs.run import Run
 from .promises import promise, require, same, sandbox
 from .resume import check_resume
 

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import Checkpoint
 
-from ..engine.random_state import seed
+from .._internal.rng import seed
 from .promises import promise, require, same, sandbox
 
 QUIET: dict[str, Any] = {

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import is_numeric, raw_bytes, to_tensor
+from ..._internal.arrays import is_numeric, raw_bytes, to_tensor
 from .index import KINDS, MAX_RANK, Kind
 from .records import encode
 

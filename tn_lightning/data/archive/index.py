@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import torch
 
-from ...mapped import map_file
+from ..._internal.files import map_file
 
 MAGIC = b"TNTIDX\0\0"
 HEADER = struct.Struct("<8s5q")

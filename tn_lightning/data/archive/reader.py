@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...mapped import map_file
-from ..arrays import SMALL_BYTES
+from ..._internal.arrays import SMALL_BYTES
+from ..._internal.files import map_file
 from ..collate import collate
 from ..dataset import Dataset
-from ..draws import Read
 from ..indices import check_count
 from ..nests import own, take
+from ..seeding import Read
 from .index import ArchiveError, Index, draft_path
 from .records import DECODE_ERRORS, decode
 

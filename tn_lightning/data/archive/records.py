@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import raw_bytes
+from ..._internal.arrays import raw_bytes
 
 _TYPE_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 _TYPES = {name: getattr(torch, name) for name in [*_TYPE_NAMES.split(), "complex64", "complex128"]}

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from torch import Tensor
 
-from ...disk import sync_file, sync_folder
+from ..._internal.files import sync_file, sync_folder
 from ..progress import bar
 from .entries import find_kind, to_bytes
 from .index import ArchiveError, Index, Kind, draft_path, write_index

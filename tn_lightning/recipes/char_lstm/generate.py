@@ -6,8 +6,8 @@ import pickle
 import torch
 from torch import nn
 
+from ..._internal.isolated_eval import undisturbed
 from ...recurrent.carry import Carry
-from ...recurrent.undisturbed import undisturbed
 from .network import LanguageModel
 from .vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 

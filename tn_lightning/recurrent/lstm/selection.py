@@ -3,8 +3,7 @@
 import functools
 import logging
 
-from tn_lightning import registry
-
+from ... import registry
 from .backend import LSTMBackend, LSTMCall
 from .torch_backend import TorchBackend
 

@@ -1,0 +1,1 @@
+"""Helpers that the subpackages share. Nothing here is public."""

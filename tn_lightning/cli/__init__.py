@@ -1,0 +1,5 @@
+"""The command `tn-lightning`."""
+
+from .command import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Loaders, iterators and their workers."""

@@ -1,0 +1,1 @@
+"""Datasets that hold or load samples."""

@@ -1,0 +1,1 @@
+"""Datasets that stand on other datasets."""
