@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from .._internal.arrays import as_tensor, is_numeric
+from .._internal.splits import Fingerprint
 from .awaiting import await_each
 from .collate import collate
 from .indices import Indices, check_indices
@@ -77,6 +78,12 @@ class Dataset(Verbs, torch.utils.data.Dataset):
             f"{type(self).__name__} is not in memory, so it cannot be kept on {device}; read it into a "
             "TensorDataset first, as in `TensorDataset(dataset[:])`."
         )
+
+    def split_fingerprints(self) -> list[Fingerprint]:
+        """Return a fingerprint of each split behind the dataset, for a checkpoint to keep and compare."""
+        from .fingerprints import fingerprints
+
+        return fingerprints(self)
 
     def exec(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """Call the method `name` on the first layer of the stack that has it, from the top."""

@@ -19,9 +19,9 @@ from .scan import Order, aligned, origins, read_values
 class Part(Subset):
     """One part of a split, as `split[name]` gives it."""
 
-    def __init__(self, dataset: Dataset, members: np.ndarray | range, name: str) -> None:
-        super().__init__(dataset, members)
-        self.name = name
+    def __init__(self, dataset: Dataset, members: Mapping[str, np.ndarray | range], name: str) -> None:
+        super().__init__(dataset, members[name])
+        self._members, self.name = members, name
 
     def _wrap(self, dataset: Dataset) -> None:
         super()._wrap(dataset)
@@ -62,11 +62,11 @@ class SplitDataset(Part):
     def __init__(
         self, dataset: Any, partitions: Mapping[str, float], *, groups: Any = None, order: Order | None = None
     ) -> None:
-        super().__init__(dataset, range(0), "")
+        super().__init__(dataset, {"": range(0)}, "")
         below = self._below
         ranges = cut(partitions, len(below), "SplitDataset", "samples", "the dataset")
         _refuse_repeats(below)
-        self._members: Mapping[str, np.ndarray | range] = ranges
+        self._members = ranges
         if groups is not None:
             if callable(groups) or isinstance(groups, str | int):
                 groups = read_values(below, groups, "Reading groups")
@@ -105,7 +105,8 @@ class SplitDataset(Part):
     def __getitem__(self, index: Any) -> Any:
         """Give a view of the part with that name, or a sample of the selected part."""
         if isinstance(index, str):
-            return Part(pinned(self._below), self._find(index), index)
+            self._find(index)
+            return Part(pinned(self._below), self._members, index)
         return super().__getitem__(index)
 
     def __contains__(self, name: object) -> bool:
