@@ -1,4 +1,4 @@
-"""How long the command takes: `python -m benchmarks.command [answers] [config] [recipe]`."""
+"""How long the command takes: `python -m benchmarks.command [config] [recipe]`."""
 
 import functools
 import os
@@ -31,18 +31,6 @@ trainer:
 
 def _process(*line: str) -> Callable[[], object]:
     return functools.partial(subprocess.run, line, check=True, capture_output=True)
-
-
-def answers() -> None:
-    """Time whole processes that answer without training, beside LightningCLI's help."""
-    peer = race({"": _process(*LIGHTNING_CLI, "--help")}, rounds=1)[""]
-    lines = ["--help", "plugins list", "plugins list --json", "run char-lstm --help"]
-    times = race({line: _process(COMMAND, *line.split()) for line in lines}, rounds=5)
-    rows = [
-        (f"`{line}`", duration(seconds), f"{peer / seconds:.0f}\N{MULTIPLICATION SIGN}")
-        for line, seconds in times.items()
-    ]
-    table(["Command", "Time", f"Against LightningCLI's `--help` ({duration(peer)})"], rows)
 
 
 def config() -> None:
@@ -80,5 +68,5 @@ def recipe() -> None:
 
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    for name in sys.argv[1:] or ["answers", "config", "recipe"]:
-        {"answers": answers, "config": config, "recipe": recipe}[name]()
+    for name in sys.argv[1:] or ["config", "recipe"]:
+        {"config": config, "recipe": recipe}[name]()
