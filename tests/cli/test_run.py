@@ -232,8 +232,7 @@ def test_a_saved_config_finds_the_modules_that_lay_beside_the_original(command):
     Path("study").mkdir()
     Path("study/beside.py").write_text("import torch\ndef network(): return torch.nn.Linear(4, 3)")
     Path("study/mine.yaml").write_text("model: {network: beside.network}")
-    path, first = list(sys.path), command("run", "classifier.yaml", "--config", "study/mine.yaml")
-    sys.path[:] = path
+    first = command("run", "classifier.yaml", "--config", "study/mine.yaml")
     del sys.modules["beside"]
     assert command("run", first.path("Config")).path("test/loss") == first.path("test/loss")
 

@@ -1,11 +1,11 @@
 """The commands `run`, `fit`, `validate`, `test` and `predict`."""
 
 import argparse
+import contextlib
 import functools
 import inspect
 import os
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +43,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
     return parser
 
 
-def main(command: str, argv: list[str]) -> int:
-    """Run one command on a recipe or on config files."""
+def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
+    """Run one command on a recipe or on config files. `cleanup` is closed once any mistake is printed."""
     parser = _parser(command)
     options, rest = parser.parse_known_args(argv)
     base: dict[str, Any] = {}
@@ -74,10 +74,11 @@ def main(command: str, argv: list[str]) -> int:
     changes += [{"import_from+": str(each)} for each in sorted(beside) if any(each.glob("*.py"))]
 
     from ..config.experiment import Experiment
+    from ..runs.processes import torch_restored
     from ..runs.run import Run
 
-    console.hush_lightning()
-    warnings.formatwarning = console.warning_line
+    cleanup.enter_context(console.quiet())
+    cleanup.enter_context(torch_restored())
     if options.print_config:
         console.say(yaml_files.dump(Experiment(functools.reduce(merge, changes, base)).dump()).rstrip())
     else:

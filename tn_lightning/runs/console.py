@@ -1,10 +1,12 @@
 """What the command prints."""
 
+import contextlib
 import logging
 import re
 import sys
 import warnings
-from typing import Any, TextIO
+from collections.abc import Iterator
+from typing import TextIO
 
 LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -13,6 +15,8 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _IDLE_WARNINGS = (
     ".*LeafSpec",
     "You're resuming from a checkpoint that ended before the epoch ended",
+    "You defined a `validation_step` but have no `val_dataloader`",
+    "You have overridden `transfer_batch_to_device`",
     "The number of training batches .* is smaller than the logging interval",
     "Checkpoint directory .* exists and is not empty",
     "This process .* is multi-threaded",
@@ -35,6 +39,16 @@ def hush_lightning() -> None:
         warnings.filterwarnings("ignore", message)
 
 
-def warning_line(message: Warning | str, *_: Any, **__: Any) -> str:
-    """Format a warning without the library's file and source line."""
-    return f"Warning: {' '.join(str(message).split())}\n"
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Drop Lightning's banners and the warnings that a user cannot act on, and print others on one line."""
+    with contextlib.ExitStack() as undo, warnings.catch_warnings():
+        for logger in map(logging.getLogger, LIGHTNING_LOGGERS):
+            undo.callback(logger.setLevel, logger.level)
+        hush_lightning()
+        warnings.showwarning = _show_warning
+        yield
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"Warning: {' '.join(str(message).split())}", sys.stderr)

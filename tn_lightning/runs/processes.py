@@ -1,24 +1,44 @@
 """The processes of a run, before Lightning has joined them and after it is done."""
 
+import contextlib
+import gc
 import os
 import re
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.distributed as dist
+
+from .._internal import rng
+from .._internal.distributed import in_process_group, is_rank_zero
 
 _SHARED = "TN_LIGHTNING_RUN_FOLDER"
 _PARENT = os.getppid()
 
 
-def is_first() -> bool:
-    """Tell whether this is the process of rank 0, under any launcher."""
-    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "SLURM_PROCID", "NODE_RANK"]
-    return all(os.environ.get(name, "0") == "0" for name in names)
+@contextlib.contextmanager
+def torch_restored() -> Iterator[None]:
+    """Put back what a run and its Trainer set in torch, and end the process group if they have made one."""
+    had_group, cpu = in_process_group(), torch.device("cpu")
+    states, threads, benchmark = rng.capture(cpu), torch.get_num_threads(), torch.backends.cudnn.benchmark
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        rng.restore(states, cpu)
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = benchmark
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        if in_process_group() and not had_group:
+            dist.destroy_process_group()
+            gc.collect()  # A gloo thread that outlives Python aborts the process.
 
 
 def is_left_to_speak() -> bool:
-    """Tell whether to print a mistake. The first process does; if it has met the same, it ends the others."""
-    for _ in range(0 if is_first() else 100):
+    """Return whether to print a mistake. Rank 0 does; if it has met the same, it ends the others."""
+    for _ in range(0 if is_rank_zero() else 100):
         if os.getppid() != _PARENT:
             return False
         time.sleep(0.1)
@@ -29,9 +49,9 @@ def _torchrun_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
-def launcher_settings(strategy: Any) -> dict[str, Any]:
-    """Give the Trainer's arguments that follow from how the processes start."""
-    settings: dict[str, Any] = {}
+def launcher_settings(strategy: object) -> dict[str, object]:
+    """Return the Trainer's arguments that follow from how the processes start."""
+    settings: dict[str, object] = {}
     # Spawned processes would take their meters and their state with them before the report.
     if isinstance(strategy, str) and strategy.startswith(("ddp_spawn", "ddp_fork")):
         settings["strategy"] = re.sub("_spawn|_fork", "", strategy)
@@ -44,14 +64,12 @@ def launcher_settings(strategy: Any) -> dict[str, Any]:
 def agree(choose: Callable[[], str], guess: str) -> str:
     """Have the first process choose the run's folder, and tell the others. Those out of reach guess."""
     if _torchrun_size() > 1:
-        from torch.distributed import rendezvous
-
-        store, rank, _ = next(rendezvous("env://"))
+        store, rank, _ = next(dist.rendezvous("env://"))
         key = f"{_SHARED}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         if rank == 0:
             store.set(key, os.fsencode(choose()))
         return os.fsdecode(store.get(key))
     # The processes that Lightning starts inherit the environment.
-    if is_first():
+    if is_rank_zero():
         os.environ[_SHARED] = choose()
     return os.environ.get(_SHARED, guess)

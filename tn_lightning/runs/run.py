@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from .. import registry
+from .._internal.distributed import is_rank_zero
 from ..config.errors import ConfigError, blame, blame_layers
 from ..config.experiment import Experiment, Saving
 from ..config.tree import as_list, merge
@@ -111,7 +112,7 @@ class Run:
         settings["default_root_dir"] = self.folder.path
         with blame("trainer"):
             trainer = Trainer(**settings)
-        if self.earlier is None and processes.is_first():
+        if self.earlier is None and is_rank_zero():
             self.folder.save_config(resolved)
         return trainer
 
