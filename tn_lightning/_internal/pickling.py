@@ -1,113 +1,141 @@
-"""Send closures, tensors and memory maps to other processes."""
+"""Send closures, tensors and memory maps to other processes.
+
+One pickler does it, inside whichever pickle is being written. It is cloudpickle's, which takes lambdas and
+local classes. What must keep its identity, or has a way of its own to travel, it leaves to the outer pickle.
+"""
 
 import contextlib
 import copy
 import io
 import pickle
-from multiprocessing.reduction import ForkingPickler
+import sys
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .arrays import ARRAYS, SMALL_BYTES, raw_bytes
+from .arrays import SMALL_BYTES, raw_bytes
 from .files import Location, locate
+
+T = TypeVar("T")
+
+
+class Parcel(Generic[T]):
+    """A value that is pickled at once, closures included, and unpickled by `open`.
+
+    A large tensor travels in shared memory, and a large memory map as its position in its file.
+
+    Args:
+        value: What to send.
+        keep: Classes whose instances are left to the outer pickle, which preserves their identity.
+    """
+
+    def __init__(self, value: T, keep: tuple[type, ...] = ()) -> None:
+        stream = io.BytesIO()
+        pickler = _Pickler(stream, keep)
+        pickler.dump(value)
+        self.pickled, self.shared, self.has_closure = stream.getvalue(), pickler.shared, pickler.has_closure
+
+    def open(self) -> T:
+        """Return the value."""
+        return _Unpickler(io.BytesIO(self.pickled), self.shared).load()
 
 
 class ByValue:
     """Stands for a value in a `__getstate__`, and unpickles as that value, closures included.
 
-    Modules, tensors and loggers that a closure refers to are left to the enclosing pickle, so that it
-    still refers to the network that is trained and not to a copy of it. A memory map is mapped again.
+    A closure still refers to the network that is trained, and not to a copy of it. The same holds for
+    tensors, Trainers, data modules and loggers.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file = io.BytesIO()
-        pickler = _Pickler(file)
-        pickler.dump(self.value)
-        return _load, (file.getvalue(), pickler.shared)
+        return Parcel.open, (self._parcel(),)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
         return copy.deepcopy(self.value, memo)
+
+    def _parcel(self) -> Parcel:
+        keep: tuple[type, ...] = (nn.Module, Tensor)
+        if lightning := sys.modules.get("lightning.pytorch"):  # Datasets do without Lightning.
+            keep += (lightning.Trainer, lightning.LightningDataModule, lightning.loggers.Logger)
+        return Parcel(self.value, keep)
+
+
+def sends_closures(kind: type[T]) -> type[T]:
+    """Let the lambdas and closures among a class's attributes be pickled, as spawned workers need."""
+    inherited = kind.__getstate__
+
+    def get_state(self: T) -> object:
+        return _with_closures(inherited(self))
+
+    def shallow_copy(self: T) -> T:  # `copy.copy` would take the state above for the attributes.
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
+
+    kind.__getstate__, kind.__copy__ = get_state, shallow_copy  # type: ignore[assignment, attr-defined]
+    return kind
+
+
+def _with_closures(value: object) -> object:
+    if type(value) is dict:
+        return {key: _with_closures(item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(map(_with_closures, value))
+    return _ByValueIfClosure(value) if callable(value) else value
+
+
+class _ByValueIfClosure(ByValue):
+    """A script's plain functions travel by name, as they may use globals that cannot be pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with contextlib.suppress(Exception):  # Other faults are for the outer pickle to solve or report.
+            if (parcel := self._parcel()).has_closure:
+                return Parcel.open, (parcel,)
+        return _same, (self.value,)
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.shared: list[Any] = []
+    def __init__(self, stream: io.BytesIO, keep: tuple[type, ...]) -> None:
+        super().__init__(stream)
+        self.keep = keep
+        self.shared: list[object] = []
+        self.has_closure = False
 
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and (location := locate(value)):
-            return Location.open, (location,)
-        return super().reducer_override(value)
-
-    def persistent_id(self, value: Any) -> int | None:
-        from lightning.pytorch import LightningDataModule, Trainer
-        from lightning.pytorch.loggers import Logger
-
-        if not isinstance(value, nn.Module | Tensor | Trainer | LightningDataModule | Logger):
-            return None
-        self.shared.append(value)
-        return len(self.shared) - 1
-
-
-def _load(data: bytes, shared: list[Any]) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Any:
-            return shared[index]
-
-    return Unpickler(io.BytesIO(data)).load()
-
-
-class Parcel:
-    """A value pickled by cloudpickle, apart from its large tensors, which travel in shared memory.
-
-    torch shares every tensor, at the cost of a file and a socket connection each; for an ordinary batch,
-    copying the bytes is several times faster. A large memory map travels as its place in its file.
-    """
-
-    def __init__(self, value: Any) -> None:
-        stream = io.BytesIO()
-        packer = _Packer(stream, pickle.HIGHEST_PROTOCOL)
-        self.shared: list[Tensor] = []
-        packer.shared = self.shared
-        packer.dump(value)
-        self.pickled = stream.getvalue()
-
-    def open(self) -> Any:
-        """Give the value."""
-        return _Unpacker(io.BytesIO(self.pickled), self.shared).load()
-
-
-class _Packer(cloudpickle.Pickler):
-    shared: list[Tensor]
-
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, self.keep) or type(value).__module__.startswith("multiprocessing."):
+            return self._share(value)
         if (
             type(value) is Tensor
             and value.is_cpu
             and value.layout is torch.strided
             and not value.requires_grad
         ):
+            # torch shares a tensor at the cost of a file and a connection; a small one is faster to copy.
             if value.nbytes <= SMALL_BYTES:
                 return _from_bytes, (raw_bytes(value), value.dtype, tuple(value.shape))
-            # Sharing a view would move all that it is a view of.
-            whole = value.untyped_storage().nbytes() <= value.nbytes and value.untyped_storage().resizable()
-            self.shared.append(value if whole or value.is_shared() else _shared_copy(value))
-            return _shared, (len(self.shared) - 1,)
+            return self._share(_without_base(value))
         if isinstance(value, np.ndarray) and value.nbytes > SMALL_BYTES and (location := locate(value)):
             return Location.open, (location,)
+        if isinstance(value, ByValue):
+            return _same, (value.value,)
+        if isinstance(value, FunctionType | type) and "<" in value.__qualname__:  # <lambda> or <locals>
+            self.has_closure = True
         return super().reducer_override(value)
 
+    def _share(self, value: object) -> tuple[Any, ...]:
+        self.shared.append(value)
+        return _shared, (len(self.shared) - 1,)
 
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, stream: io.BytesIO, shared: list[Tensor]) -> None:
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, shared: list[object]) -> None:
         super().__init__(stream)
         self.shared = shared
 
@@ -116,63 +144,22 @@ class _Unpacker(pickle.Unpickler):
         return self.shared.__getitem__ if found is _shared else found
 
 
-def _shared(number: int) -> Tensor:
-    """Stand in a pickle for the lookup of a shared tensor, which `_Unpacker` puts in its place."""
-    raise pickle.UnpicklingError(f"Shared tensor {number} can be had only through `Parcel.open`.")
+def _shared(number: int) -> object:
+    """Stand for a look-up in `Parcel.shared`. A `persistent_id` would cost a call for every number."""
+    raise pickle.UnpicklingError(f"Shared object {number} can be had only through `Parcel.open`.")
 
 
-def _shared_copy(tensor: Tensor) -> Tensor:
+def _same(value: T) -> T:
+    return value
+
+
+def _without_base(tensor: Tensor) -> Tensor:
+    """Copy a view, since sharing it would move all that it is a view of."""
+    storage = tensor.untyped_storage()
+    if tensor.is_shared() or (storage.nbytes() <= tensor.nbytes and storage.resizable()):
+        return tensor
     return torch.empty_like(tensor, memory_format=torch.contiguous_format).share_memory_().copy_(tensor)
 
 
 def _from_bytes(data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(data).view(dtype).view(shape) if data.size else torch.empty(shape, dtype=dtype)
-
-
-D = TypeVar("D")
-
-
-def sends_closures(kind: type[D]) -> type[D]:
-    """Let a dataset class's lambdas and closures reach the workers that torch's own DataLoader spawns."""
-    ForkingPickler.register(kind, _reduce_dataset)
-    return kind
-
-
-def _reduce_dataset(dataset: Any) -> tuple[Any, ...]:
-    return object.__new__, (type(dataset),), _sendable(vars(dataset))
-
-
-def _sendable(value: Any) -> Any:
-    """Put the functions that pickle refuses into parcels. All else stays in the enclosing pickle."""
-    if type(value) is dict:
-        return {key: _sendable(item) for key, item in value.items()}
-    if type(value) is tuple:
-        return tuple(map(_sendable, value))
-    return _Opened(value) if callable(value) and _ClosureFinder().finds_one(value) else value
-
-
-class _ClosureFinder(pickle.Pickler):
-    """Walks a value as pickle does, to see whether it holds a lambda, or a local function or class."""
-
-    def __init__(self) -> None:
-        super().__init__(io.BytesIO())
-        self.found = False
-
-    def finds_one(self, value: Any) -> bool:
-        with contextlib.suppress(Exception):  # Other faults are for the enclosing pickle to solve or report.
-            self.dump(value)
-        return self.found
-
-    def persistent_id(self, value: Any) -> int | None:
-        self.found |= isinstance(value, FunctionType | type) and "<" in value.__qualname__
-        return 0 if self.found or isinstance(value, ARRAYS) else None
-
-
-class _Opened:
-    """Unpickles as the value itself, having travelled in a parcel."""
-
-    def __init__(self, value: Any) -> None:
-        self.parcel = Parcel(value)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel.open, (self.parcel,)
