@@ -1,5 +1,7 @@
+import copy
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -15,7 +17,7 @@ import torch
 import tn_lightning as tnl
 from tests.data.helpers import DRAWS, assert_same, global_state, ids, numbered
 from tn_lightning._internal.pickling import Parcel
-from tn_lightning.data.loading.workers import prefetch
+from tn_lightning.data.loading.workers import Workers, prefetch
 
 pytestmark = pytest.mark.usefixtures("no_worker_left")
 backends = pytest.mark.parametrize("backend", ["process", "thread"])
@@ -337,3 +339,96 @@ def test_a_timeout_names_the_index_and_not_its_place_in_the_pass(backend):
     slow = tnl.ListDataset(range(8), lambda item: time.sleep(0.6 * (item == 7)))
     with pytest.raises(TimeoutError, match=r"Being loaded: index 7\."):
         list(tnl.ParallelDatasetIterator(slow, 1, perm=[7, 0], backend=backend, timeout=0.4))
+
+
+def test_a_dataset_with_lambdas_is_pickled_and_copied():
+    class Own(tnl.ListDataset):
+        def __init__(self):
+            super().__init__(range(3), self.double)
+
+        def double(self, item):
+            return 2 * item
+
+    step = 1
+    stack = tnl.ListDataset(range(3), lambda item: 2 * item).transform(lambda x: x + step)
+    for clone in (copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
+        assert list(clone(stack)) == [1, 3, 5]
+    assert list(Parcel(Own()).open()) == [0, 2, 4]
+
+
+MODULE_LEVEL = np.random.default_rng(0)
+
+
+class Noise:
+    shared = random.Random(0)
+
+    def __init__(self):
+        self.generators = {"torch": torch.Generator().manual_seed(0), "old": np.random.RandomState(0)}
+
+    def __call__(self):
+        from_torch = torch.rand((), dtype=torch.float64, generator=self.generators["torch"]).item()
+        return [from_torch, self.generators["old"].rand(), self.shared.random(), MODULE_LEVEL.random()]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_own_generators_and_workers_seeds_are_new_in_each_pass_and_worker(count):
+    noise, enclosed, twin = Noise(), np.random.default_rng(1), np.random.default_rng(1)
+
+    def draw(_):
+        value = enclosed.random()
+        assert twin.random() == value  # as for an image and its mask
+        return [*noise(), value, torch.utils.data.get_worker_info().seed]
+
+    def passes():
+        iterator = tnl.ParallelDatasetIterator(range(count), count, transform=draw, ordered=True, seed=1)
+        return [*iterator, *iterator]
+
+    drawn = passes()
+    assert len({value for values in drawn for value in values}) == 2 * count * 6
+    assert passes() == drawn
+    assert enclosed.random() == np.random.default_rng(1).random()
+
+
+def test_a_closure_builds_the_same_dataset_from_an_own_generator_in_each_worker():
+    own = np.random.default_rng(0)
+    iterator = tnl.ParallelDatasetIterator(closure=lambda _: own.permutation(20).tolist())
+    assert sorted(iterator) == list(range(20))
+
+
+@pytest.mark.parametrize("make", [tnl.DatasetIterator, tnl.ParallelDatasetIterator])
+def test_any_epoch_can_be_walked_without_changing_the_iterator(make):
+    def noisy(**options):
+        return make(range(5), transform=lambda index: index + random.random(), **options)
+
+    seeded = noisy(seed=3)
+    second = list(seeded.iter_epoch(1, seed=99))
+    assert [sorted(seeded), sorted(seeded)] == [list(noisy().iter_epoch(0, seed=3)), second]
+
+
+def test_persistent_workers_serve_pass_after_pass(no_worker_left):
+    workers = Workers(lambda key: lambda task: (key / task, os.getpid()), 2, persistent=True, pin_memory=True)
+    values, processes = zip(*workers.run(6, range(1, 4)), strict=True)
+    assert values == (6, 3, 2)
+    broken_off = workers.run(0, range(1, 99))
+    next(broken_off)
+    assert [value for value, _ in workers.run(2, range(1, 3))] == [2, 1]  # while the other pass is open
+    assert next(broken_off)[0] == 0
+    workers.close()
+    broken_off.close()
+    assert tuple(workers.run(12, range(1, 4))) == tuple(zip((12, 6, 4), processes, strict=True))
+    with pytest.raises(ZeroDivisionError):
+        list(workers.run(1, range(3)))
+    no_worker_left()
+    assert len(list(workers.run(1, range(1, 3)))) == 2
+    workers.close()
+
+
+def test_an_error_from_a_worker_keeps_its_attributes_and_is_not_taken_for_the_loaders():
+    def fail(_):
+        raise RuntimeError("DataLoader timed out")
+
+    with pytest.raises(RuntimeError, match=r"^DataLoader timed out"):
+        list(tnl.ParallelDatasetIterator(loading(fail), timeout=20))
+    with pytest.raises(FileNotFoundError, match="In worker process") as caught:
+        list(tnl.ParallelDatasetIterator(tnl.ListDataset(["missing"], open)))
+    assert caught.value.filename == "missing"

@@ -22,8 +22,13 @@ class DatasetIterator:
         perm: The order of a pass: indices, or a function of the index, or of the index and the size.
         filter: Skips the samples for which it is false. The iterator then has no length.
         transform: A function of each sample, applied before `filter`.
-        seed: Makes all randomness follow from this seed, the number of the pass and the place in it, as in
-            a ParallelDatasetIterator. By default, users' code draws from the global generators as they are.
+        seed: Makes all randomness follow from this seed, the number of the pass and the position in it, as
+            in a ParallelDatasetIterator. By default, users' code draws from the global generators as is.
+
+    Example:
+        >>> iterator = tnl.DatasetIterator(range(5), transform=lambda x: 10 * x, filter=lambda x: x > 10)
+        >>> list(iterator)
+        [20, 30, 40]
     """
 
     def __init__(
@@ -38,11 +43,26 @@ class DatasetIterator:
         self.dataset = as_dataset(dataset)
         self._configure(perm, filter, transform, seed)
 
+    @property
+    def batched(self) -> bool:
+        """Whether each item is a batch."""
+        return self.dataset.batched
+
     def __iter__(self) -> Iterator[Any]:
-        seed, number = self._next_pass(seeded=self.seed is not None or callable(self.perm))
-        order = self._order(len(self.dataset), seed, number)
-        load = self._loader(self.dataset, order, None if self.seed is None else seed, number)
-        return (sample for place in range(len(order)) for sample in load(place))
+        seed, number = self._next_pass(seeded=callable(self.perm))
+        return self._walk(seed, number, seeded=self.seed is not None)
+
+    def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
+        """Begin a pass that can be repeated, without counting it as one of the iterator's own.
+
+        Args:
+            epoch: The number of the pass.
+            seed: Used if the iterator has no seed of its own.
+
+        Returns:
+            The samples, always in the order of `perm`.
+        """
+        return self._walk(seed if self.seed is None else self.seed, epoch, seeded=True)
 
     def __call__(self) -> Iterator[Any]:
         """Begin a pass, as `iter` does."""
@@ -57,7 +77,11 @@ class DatasetIterator:
         return True
 
     def exec(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        """Call a method on the first layer of the dataset that has it, as in `exec("resample")`."""
+        """Call a method on the first layer of the dataset that has it, as in `exec("resample")`.
+
+        Returns:
+            The method's result.
+        """
         return self.dataset.exec(name, *args, **kwargs)
 
     def _configure(
@@ -74,11 +98,16 @@ class DatasetIterator:
         return len(self.dataset)
 
     def _next_pass(self, seeded: bool) -> tuple[int, int]:
-        """Give a seed and a number for a new pass."""
+        """Return a seed and a number for a new pass."""
         if self.seed is None:
             return fresh_seed() if seeded else 0, 0
         self._passes += 1
         return self.seed, self._passes - 1
+
+    def _walk(self, seed: int, number: int, seeded: bool) -> Iterator[Any]:
+        order = self._order(len(self.dataset), seed, number)
+        load = self._loader(self.dataset, order, seed if seeded else None, number)
+        return (sample for position in range(len(order)) for sample in load(position))
 
     def _order(self, size: int, seed: int, number: int) -> np.ndarray | range:
         if self.perm is None:
@@ -90,7 +119,7 @@ class DatasetIterator:
     def _loader(
         self, dataset: Dataset, order: np.ndarray | range, seed: int | None, number: int
     ) -> Callable[[int], tuple]:
-        """Give a function from a place to a tuple of its sample, which is empty if that is filtered out."""
+        """Return a function from a position to a tuple of its sample, empty if that is filtered out."""
         transform, keep = self.transform, self.filter
 
         def finish(sample: Any) -> tuple:
@@ -101,10 +130,12 @@ class DatasetIterator:
         stack = pinned(dataset) if plain else TransformDataset(pinned(dataset), finish)
         reader = None if seed is None else EpochReader(stack, seed, number, redraw=False)
 
-        def load(place: int) -> tuple:
-            index = int(order[place])
+        def load(position: int) -> tuple:
+            index = int(order[position])
             try:
-                found = stack._read_one(index) if reader is None else reader.sample(index, place, lazy=False)
+                found = (
+                    stack._read_one(index) if reader is None else reader.sample(index, position, lazy=False)
+                )
                 return (found,) if plain else found
             except Exception as error:
                 error.add_note(f"Raised while iterating, at index {index} of {type(dataset).__name__}.")

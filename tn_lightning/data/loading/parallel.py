@@ -12,7 +12,7 @@ from ..indices import check_count
 from ..wrappers.batch import Perm
 from .iterator import DatasetIterator
 from .threads import prefetch_in_threads
-from .workers import prefetch
+from .workers import Workers
 
 # A recorded `exec`: the worker that it is for (None for all), the method's name, and its arguments.
 Call = tuple[int | None, str, tuple, dict[str, Any]]
@@ -24,7 +24,7 @@ class ParallelDatasetIterator(DatasetIterator):
     """Yields a dataset's samples, loaded ahead by workers; each `for` loop over it is one pass.
 
     Workers start with a pass and end with it, however it ends. In processes, randomness follows from the
-    seed, the pass and the place in it, whatever their number. Threads share the global generators with the
+    seed, the pass and the position in it, whatever their number. Threads share the global generators with the
     caller, so their draws are fresh but cannot be repeated.
 
     Args:
@@ -42,6 +42,11 @@ class ParallelDatasetIterator(DatasetIterator):
         timeout: Seconds to wait for one sample before raising TimeoutError.
         seed: By default, each pass draws one from torch's global generator.
         start_method: For processes, `"fork"`, `"spawn"` or `"forkserver"`.
+
+    Example:
+        >>> squares = tnl.ListDataset(range(6), lambda n: n * n).batch(3)
+        >>> list(tnl.ParallelDatasetIterator(squares, num_workers=2, ordered=True, backend="thread"))
+        [tensor([0, 1, 4]), tensor([ 9, 16, 25])]
     """
 
     def __init__(
@@ -81,9 +86,19 @@ class ParallelDatasetIterator(DatasetIterator):
         self._calls: list[Call] = []
         self._known_size: int | None = None
 
+    @property
+    def batched(self) -> bool:
+        """Whether each item is a batch. Those from a `closure` are taken to be."""
+        return self.closure is not None or self.dataset.batched
+
     def __iter__(self) -> Iterator[Any]:
-        in_threads = self.backend == "thread"
-        seed, number = self._next_pass(seeded=not in_threads or callable(self.perm))
+        seed, number = self._next_pass(seeded=self.backend == "process" or callable(self.perm))
+        return self._walk_ahead(seed, number, self.ordered)
+
+    def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
+        return self._walk_ahead(seed if self.seed is None else self.seed, epoch, ordered=True)
+
+    def _walk_ahead(self, seed: int, number: int, ordered: bool) -> Iterator[Any]:
         size = self._size()
         order = self._order(size, seed, number)
 
@@ -94,25 +109,29 @@ class ParallelDatasetIterator(DatasetIterator):
                     f"{type(self).__name__}: worker {worker_id} has {len(dataset)} samples and worker 0 has "
                     f"{size}. Every worker needs the whole dataset; the iterator shares out the indices."
                 )
-            return self._loader(dataset, order, None if in_threads else seed, number)
+            return self._loader(dataset, order, None if self.backend == "thread" else seed, number)
 
-        def describe(place: int) -> str:
-            return f"index {order[place]}"
+        def describe(position: int) -> str:
+            return f"index {order[position]}"
 
-        return _unwrap(self._run(start, range(len(order)), self.num_workers, self.ordered, describe))
+        tasks, workers_seed = range(len(order)), derive_seed(seed, number, "workers")
+        return _unwrap(self._run(start, tasks, self.num_workers, ordered, describe, workers_seed))
 
     def exec(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call a method on every worker's dataset, from the next pass on, and give each worker's result.
+        """Call a method on every worker's dataset, from the next pass on.
 
         A `dataset` is shared, so the method runs once. Datasets from a `closure` are built anew for each
         pass, and all calls so far are made on them again.
+
+        Returns:
+            Each worker's result.
         """
         if self.closure is None:
             return [super().exec(name, *args, **kwargs)] * max(1, self.num_workers)
         return self._record((None, name, args, kwargs), self.num_workers)
 
     def exec_single(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        """Call a method on one worker's dataset, as in `exec_single("size")`, and give its result."""
+        """Call a method on one worker's dataset, as in `exec_single("size")`, and return its result."""
         if self.closure is None:
             return super().exec(name, *args, **kwargs)
         return self._record((0, name, args, kwargs), min(1, self.num_workers))[0]
@@ -131,7 +150,7 @@ class ParallelDatasetIterator(DatasetIterator):
         return [result for _, result in answers]
 
     def _ask(self, calls: Sequence[Call], num_workers: int) -> list[tuple[int, Any]]:
-        """Give the size and the last call's result from each of that many workers."""
+        """Return the size and the last call's result from each of that many workers."""
 
         def answer(worker_id: int) -> tuple[int, Any]:
             dataset, result = self._build(worker_id, calls)
@@ -141,7 +160,7 @@ class ParallelDatasetIterator(DatasetIterator):
         return list(self._run(lambda _: answer, range(max(1, num_workers)), num_workers, True, describe))
 
     def _build(self, worker_id: int, calls: Sequence[Call]) -> tuple[Dataset, Any]:
-        """Set a worker up, and give its dataset and the last call's result."""
+        """Set a worker up, and return its dataset and the last call's result."""
         if self.init is not None:
             self.init(worker_id)
         if self.closure is None:
@@ -161,25 +180,18 @@ class ParallelDatasetIterator(DatasetIterator):
         num_workers: int,
         ordered: bool,
         describe: Callable[[int], str],
+        seed: int | None = None,
     ) -> Generator[Any, None, None]:
-        options: dict[str, Any] = {
-            "num_workers": num_workers,
-            "ordered": ordered,
-            "ahead": self.prefetch,
-            "timeout": self.timeout,
-            "describe": describe,
-        }
+        options: dict[str, Any] = {"ordered": ordered, "ahead": self.prefetch, "timeout": self.timeout}
         if self.backend == "thread" and num_workers:
-            return prefetch_in_threads(start, tasks, **options)
-        started: list[Callable[[int], Any]] = []
+            return prefetch_in_threads(start, tasks, num_workers=num_workers, describe=describe, **options)
 
-        def load(task: int) -> Any:
-            if not started:
-                worker = get_worker_info()
-                started.append(start(worker.id if worker and num_workers else 0))
-            return started[0](task)
+        def start_here(_: None) -> Callable[[int], Any]:
+            worker = get_worker_info()
+            return start(worker.id if worker and num_workers else 0)
 
-        return prefetch(load, tasks, start_method=self.start_method, **options)
+        workers = Workers(start_here, num_workers, start_method=self.start_method, **options)
+        return workers.run(None, tasks, seed=seed, describe=describe)
 
 
 def _unwrap(results: Generator[tuple, None, None]) -> Generator[Any, None, None]:

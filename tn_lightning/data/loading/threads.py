@@ -1,95 +1,68 @@
 """Load ahead in threads."""
 
 import itertools
-import queue
-import sys
 import threading
-import time
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import TypeVar
 
-from .workers import GRACE_SECONDS, timed_out
+from .pool import GRACE_SECONDS, timed_out
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 
 def prefetch_in_threads(
-    start: Callable[[int], Callable[[T], R]],
-    tasks: Sequence[T],
+    start: Callable[[int], Callable[[int], R]],
+    tasks: Sequence[int],
     *,
     num_workers: int,
     ordered: bool,
     ahead: int,
     timeout: float | None,
-    describe: Callable[[T], str],
+    describe: Callable[[int], str],
 ) -> Generator[R, None, None]:
-    """Yield a result for each task, as `prefetch` does, from threads.
+    """Yield a result for each task, as `Workers.run` does, from threads.
 
     Each thread calls `start(worker_id)` for its loading function, and none loads before all have one. A
-    thread cannot be killed: one that is stuck in a call ends when the call returns, and holds up neither the
-    caller nor the interpreter's exit.
+    thread cannot be killed: one that is stuck in a call ends when the call returns.
     """
     if len(tasks) == 0:
         return
-    todo: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-    done: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
-    stopping = threading.Event()
-    started = threading.Barrier(num_workers)
-    busy_with: dict[int, T] = {}
+    pool = ThreadPoolExecutor(num_workers, "tn-lightning-loader")
+    own, all_there = threading.local(), threading.Barrier(num_workers)
+    pending: dict[Future, int | None] = {}  # In the order submitted, each with its task.
+    remaining = iter(tasks)
 
-    def work(worker_id: int) -> None:
-        position: int | None = -1
-        try:
-            load = start(worker_id)
-            started.wait()
-            while (position := todo.get()) is not None and not stopping.is_set():
-                busy_with[worker_id] = tasks[position]
-                result = load(tasks[position])
-                del busy_with[worker_id]
-                done.put((position, result, None))
-        except BaseException as error:
-            done.put((position or 0, None, error))
+    def set_up(worker_id: int) -> None:
+        all_there.wait()  # So that no thread takes two of these.
+        own.load = start(worker_id)
 
-    threads = [
-        threading.Thread(target=work, args=(number,), name=f"tn-lightning-loader-{number}", daemon=True)
-        for number in range(num_workers)
-    ]
-    positions = iter(range(len(tasks)))
-    early: dict[int, tuple[Any, BaseException | None]] = {}
+    def submit(count: int) -> None:
+        for task in itertools.islice(remaining, count):
+            pending[pool.submit(lambda task: own.load(task), task)] = task
 
-    def receive(wanted: int) -> Any:
-        while wanted not in early:
-            try:
-                position, result, error = done.get(timeout=timeout)
-            except queue.Empty:
-                raise timed_out(timeout, [describe(task) for task in list(busy_with.values())]) from None
-            early[position if ordered and position >= 0 else wanted] = result, error
-        result, error = early.pop(wanted)
-        if error is not None:
-            raise error
-        if (position := next(positions, -1)) >= 0:
-            todo.put(position)
-        return result
-
-    def stop() -> None:
-        stopping.set()
-        started.abort()
-        for _ in threads:
-            todo.put(None)
-        deadline = time.monotonic() + 2 * GRACE_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(0.0, deadline - time.monotonic()))
+    def receive() -> R:
+        done = wait(list(pending)[: 1 if ordered else None], timeout, FIRST_COMPLETED).done
+        if not done:
+            busy = [task for future, task in pending.items() if future.running() and task is not None]
+            raise timed_out(timeout, list(map(describe, busy)))
+        first = next(future for future in pending if future in done)
+        del pending[first]
+        return first.result()
 
     try:
-        for position in itertools.islice(positions, ahead * num_workers):
-            todo.put(position)
-        for thread in threads:
-            thread.start()
-        for wanted in range(len(tasks) - 1):
-            yield receive(wanted)
-        last = receive(len(tasks) - 1)
+        for worker_id in range(num_workers):
+            pending[pool.submit(set_up, worker_id)] = None
+        while pending:
+            receive()
+        submit(ahead * num_workers)
+        for _ in range(len(tasks) - 1):
+            result = receive()
+            submit(1)
+            yield result
+        last = receive()
     finally:
-        if not sys.is_finalizing():  # By then the threads are frozen, perhaps holding a lock.
-            stop()
+        all_there.abort()
+        stuck = wait([future for future in pending if not future.cancel()], 2 * GRACE_SECONDS).not_done
+        pool.shutdown(wait=not stuck)
     yield last
