@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.plugins.support import install
+
 CASES = {
     "--modle.lr 1": r"modle: a config has no such key; did you mean model\?",
     "--max-steps 1": r"max-steps: .* did you mean trainer\.max_steps\?",
@@ -103,11 +105,12 @@ def test_control_characters_in_a_message_are_escaped(command):
 
 MODULE = """
 from torch import nn
+from tn_lightning.config import ConfigError
 
 class Careless(nn.Linear):
     def __init__(self, size: int = 4):
         if size < 0:
-            raise ValueError("size is negative")
+            raise ConfigError("size is negative")
         super().__init__(int("four") if size == 0 else size, 3)
 
     def forward(self, input):
@@ -115,10 +118,10 @@ class Careless(nn.Linear):
 """
 
 
-def test_a_refusal_in_users_code_is_one_line_and_a_bug_there_is_not(command, monkeypatch):
+def test_a_config_error_in_users_code_is_one_line_and_a_bug_there_is_not(command, monkeypatch):
     Path("careless.py").write_text(MODULE)
     line = ("run", "classifier.yaml", "--model.network", "careless.Careless", "--model.network.size")
-    assert command(*line, -1).mistake == "model.network: size is negative"
+    assert command(*line, -1).mistake == "size is negative"
     with pytest.raises(ValueError, match=r"(?s)four.*while building model\.network"):
         command(*line, 0)
     with pytest.raises(ValueError, match="a bug"):
@@ -126,6 +129,37 @@ def test_a_refusal_in_users_code_is_one_line_and_a_bug_there_is_not(command, mon
     monkeypatch.setenv("TN_LIGHTNING_TRACEBACK", "1")
     with pytest.raises(ValueError, match="size is negative"):
         command(*line, -1)
+
+
+@pytest.mark.parametrize("place", ["import", "constructor", "forward"])
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("open('absent.txt')", FileNotFoundError),
+        ("numpy.load('absent.npy')", FileNotFoundError),
+        ("raise ValueError('mine')", ValueError),
+        ("import absent_module", ModuleNotFoundError),
+        ("torch.nn.Dropout(7)", ValueError),
+        ("tnl.DataModule(batch_size=0)", ValueError),
+    ],
+)
+def test_any_error_inside_the_users_own_module_keeps_its_traceback(command, place, statement, kind):
+    at = dict.fromkeys(("import", "constructor", "forward"), "pass") | {place: statement}
+    Path("mine.py").write_text(
+        f"import numpy, torch, tn_lightning as tnl\n{at['import']}\nclass Net(torch.nn.Linear):\n"
+        f"    def __init__(self): super().__init__(4, 3); {at['constructor']}\n"
+        f"    def forward(self, input): {at['forward']}\n"
+    )
+    with pytest.raises(kind) as caught:
+        command("run", "classifier.yaml", "--model.network", "mine.Net")
+    assert "mine.py" in [Path(entry.path).name for entry in caught.traceback]
+
+
+def test_an_installed_plugin_refuses_its_arguments_in_one_line(command, monkeypatch):
+    source = "def make():\n    raise ValueError('not today')"
+    install("site", "picky", {"networks": {"picky": "picky:make"}}, {"picky": source})
+    monkeypatch.syspath_prepend("site")
+    assert command("run", "classifier.yaml", "--model.network", "picky").mistake == "model.network: not today"
 
 
 def test_a_layer_that_users_code_calls_wrongly_keeps_its_traceback(command):
@@ -142,14 +176,14 @@ def test_a_config_indented_with_tabs_is_told_so(command):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_bug_in_a_transform_keeps_its_traceback_and_a_missing_file_is_one_line(command, workers):
+def test_an_error_in_the_users_transform_keeps_its_traceback(command, workers):
     Path("steps.py").write_text("def add(sample): return sample + 1\ndef load(sample): open('absent.png')")
     line = ("run", "classifier.yaml", "--data.num_workers", workers, "--data.train")
     stack = "['${datasets.parts.train}', {transform: steps.%s}]"
     with pytest.raises(TypeError, match="unsupported operand"):
         command(*line, stack % "add")
-    refusal = command(*line, stack % "load").mistake
-    assert "absent.png" in refusal and "at index" in refusal and "Traceback" not in refusal
+    with pytest.raises(FileNotFoundError, match=r"(?s)absent\.png.*at index"):
+        command(*line, stack % "load")
 
 
 class _MakesFolder:

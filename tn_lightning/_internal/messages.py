@@ -1,6 +1,7 @@
 """Pieces of error messages."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 _MOST_LISTED = 20
@@ -16,3 +17,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     listed = ", ".join(list(folded.values())[:_MOST_LISTED])
     more = f" and {len(folded) - _MOST_LISTED} more" if len(folded) > _MOST_LISTED else ""
     return f"choose from {listed}{more}." if folded else "there are none."
+
+
+def modules_of(error: BaseException) -> list[str]:
+    """List the modules that an error has passed through, innermost last.
+
+    Pickling drops a traceback, so a worker process stores this list in the error as `worker_modules`.
+    """
+    here = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return [*here, *getattr(error, "worker_modules", ())]

@@ -10,7 +10,7 @@ from .. import registry
 from .._internal.messages import suggest
 from ..data.verbs import Verbs
 from ..kinds import KINDS
-from .errors import ConfigError, blame
+from .errors import ConfigError, blame, in_users_code
 from .flags import Word
 from .nodes import PLAIN, REFERABLE, REFERENCE, Arguments, Call, Group, Node, Reference, Stack, Value
 from .signatures import LISTS, MAPPINGS, SCALARS, Signature, Slot, kind_of_class, members, origins, signature
@@ -140,6 +140,8 @@ def _locate(name: str, kind: str | None, key: str) -> tuple[Any, str | None]:
     try:
         target = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
+        if in_users_code(error):
+            raise
         path = name.strip("${}")
         hint = f" A reference is written ${{{path}}}." if path.partition(".")[0] in REFERABLE else ""
         raise ConfigError(f"{key}: cannot import {name}: {error}.{hint}") from error
