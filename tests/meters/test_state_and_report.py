@@ -8,7 +8,7 @@ from torchmetrics import wrappers
 import tn_lightning as tnl
 from tests.meters.cases import CASES, feed
 from tests.meters.foreign import FOREIGN, batches, run
-from tn_lightning.meters.report import MOST_CLASSES, scalars
+from tn_lightning.meters.report import MOST_CLASSES, reads, scalars
 from tn_lightning.meters.state import restore, snapshot
 
 
@@ -126,3 +126,24 @@ def test_the_numbers_of_other_metrics():
 def test_long_vectors_are_not_logged():
     for width, logged in ((MOST_CLASSES, MOST_CLASSES), (MOST_CLASSES + 1, 0)):
         assert len(scalars("x", feed(tnl.APMeter(), [torch.rand(2, width), torch.ones(2, width)]))) == logged
+
+
+def test_what_a_metric_reads_is_seen_through_wrappers():
+    class Own(tm.MeanSquaredError):
+        def __init__(self):
+            super().__init__()
+            self.helper = tm.MeanMetric()
+
+    for metric, expected in (
+        (tm.aggregation.RunningMean(), "loss"),
+        (tm.aggregation.RunningSum(), "unweighted loss"),
+        (tnl.AverageValueMeter() ** 0.5, "loss"),
+        (wrappers.MinMaxMetric(2 * tm.MeanMetric() + tnl.AverageValueMeter()), "loss"),
+        (tm.MetricCollection([tm.MaxMetric(), tm.MinMetric()]), "unweighted loss"),
+        (1 / tnl.TimeMeter(unit=True), "time"),
+        (wrappers.MultioutputWrapper(tnl.MSEMeter(), 2), "prediction"),
+        (Own(), "prediction"),
+    ):
+        assert reads(metric) == expected
+    with pytest.raises(TypeError, match="MeanMetric takes the loss and MSEMeter takes the prediction"):
+        reads(tm.MeanMetric() + tnl.MSEMeter())

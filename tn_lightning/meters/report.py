@@ -1,12 +1,15 @@
-"""Turning any torchmetrics Metric into numbers to log."""
+"""What to feed any torchmetrics Metric, and which numbers to log for it."""
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, cast
 
 import torch
-from torch import Tensor
-from torchmetrics import Metric, MetricCollection
+from torch import Tensor, nn
+from torchmetrics import MeanMetric, Metric, MetricCollection
+from torchmetrics.aggregation import BaseAggregator
+from torchmetrics.metric import CompositionalMetric
+from torchmetrics.wrappers.abstract import WrapperMetric
 
 from .base import Meter
 from .keyed import KeyedMeter
@@ -14,6 +17,43 @@ from .state import pooled
 
 MOST_CLASSES = 32
 """The longest vector whose elements are logged one by one."""
+
+Reads = Literal["prediction", "loss", "unweighted loss", "time"]
+
+
+def reads(metric: Metric | MetricCollection) -> Reads:
+    """Return what a metric's `update` takes, looking through wrappers, collections and arithmetic.
+
+    Args:
+        metric: Any metric. Its `reads` attribute decides, if it has one.
+
+    Returns:
+        `"prediction"` for `(output, target)`, `"loss"` for `(loss, weight)`, `"unweighted loss"` for
+        `(loss)`, or `"time"` for nothing.
+
+    Raises:
+        TypeError: If the metrics inside it take different things.
+    """
+    found = _inputs(metric)
+    if len(found) > 1:
+        parts = " and ".join(f"{name} takes the {kind}" for kind, name in found.items())
+        raise TypeError(
+            f"A {type(metric).__name__} gives all its metrics the same arguments, but {parts}. "
+            "Make them separate meters, or say what to pass with meter_inputs."
+        )
+    return next(iter(found), "prediction")
+
+
+def _inputs(module: nn.Module) -> dict[Reads, str]:
+    """Return each kind of input that is taken inside a module, with the name of a class that takes it."""
+    name = type(module).__name__
+    if isinstance(declared := getattr(module, "reads", None), str):
+        return {cast(Reads, declared): name}
+    if isinstance(module, BaseAggregator):
+        return {"loss" if isinstance(module, MeanMetric) else "unweighted loss": name}
+    if isinstance(module, Metric) and not isinstance(module, WrapperMetric | CompositionalMetric):
+        return {"prediction": name}
+    return {kind: name for child in module.children() for kind, name in _inputs(child).items()}
 
 
 def scalars(name: str, metric: Metric | MetricCollection) -> dict[str, float]:
