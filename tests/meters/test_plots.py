@@ -1,10 +1,9 @@
-import sys
-
 import numpy as np
 import pytest
 
 import tn_lightning as tnl
 from tests.meters.cases import CASES, feed
+from tn_lightning.meters.plotting import confusion_figure
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
 pyplot.switch_backend("Agg")
@@ -40,7 +39,12 @@ def test_a_plot_shows_the_matrix_and_its_names_as_text(ax):
     assert [label.get_text() for label in ax.get_yticklabels()] == meter.class_names == [r"$\oops$", "b"]
 
 
-def test_plot_names_the_extra_that_it_needs(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"AUCMeter.*pip install matplotlib"):
-        tnl.AUCMeter().plot()
+@pytest.mark.parametrize("classes", [2, 30, 1000])
+def test_a_confusion_figure_leaves_pyplot_alone_and_gives_each_class_a_pixel(classes):
+    names = [rf"$\oops{index}$" for index in range(classes)]
+    figure = confusion_figure(np.eye(classes), names)
+    figure.savefig("plot.png")
+    assert not pyplot.get_fignums()
+    assert figure.axes[0].get_window_extent().width >= classes
+    if classes < 1000:
+        assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == names

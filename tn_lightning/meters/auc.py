@@ -51,9 +51,7 @@ class AUCMeter(CurveMeter):
         """Draw the ROC curve, and give matplotlib's figure and axes."""
         area, tpr, fpr = self.value()
         lines = {} if math.isnan(area) else {f"AUC {area:.3f}": (fpr, tpr)}
-        return plotting.curves(
-            plotting.axes(self, ax), lines, "False positive rate", "True positive rate", "default"
-        )
+        return plotting.draw_curves(ax, lines, "False positive rate", "True positive rate", "default")
 
 
 _NOTHING = Tally(np.full(1, math.inf), np.zeros(1), np.zeros(1))

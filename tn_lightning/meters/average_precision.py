@@ -45,7 +45,7 @@ class APMeter(CurveMeter):
         lines = {
             f"Class {index}": (each.recall, each.precision) for index, each in enumerate(self.pr_curves())
         }
-        return plotting.curves(plotting.axes(self, ax), lines, "Recall", "Precision", "steps-pre")
+        return plotting.draw_curves(ax, lines, "Recall", "Precision", "steps-pre")
 
 
 class mAPMeter(APMeter):

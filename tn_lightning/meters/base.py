@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities.data import dim_zero_max, dim_zero_min, dim_zero_sum
 
-from . import merging, plotting
+from . import merging
 from .accumulator import Accumulator
 from .arrays import Array, as_array, as_tensor, no_autocast
 from .calls import as_inputs, uncompiled
@@ -92,8 +92,7 @@ class Meter(Accumulator):
 
     def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
         """Draw the result, or the results given as `val`, and give matplotlib's figure and axes."""
-        _, ax = self._plot(val, plotting.axes(self, ax))
-        return ax.figure, ax
+        return self._plot(val, ax)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self.settings)

@@ -46,9 +46,7 @@ class MatrixMeter(CheckedMeter):
 
     def plot(self, val: Tensor | None = None, ax: Any = None) -> tuple[Any, Any]:
         """Draw the matrix, or the one given as `val`, and give matplotlib's figure and axes."""
-        return plotting.matrix(
-            plotting.axes(self, ax), self.compute() if val is None else val, self.class_names
-        )
+        return plotting.draw_confusion(ax, self.compute() if val is None else val, self.class_names)
 
 
 class ConfusionMeter(MatrixMeter, ClassMeter, BufferedMeter):

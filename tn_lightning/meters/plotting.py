@@ -1,53 +1,97 @@
-"""Drawing curves and matrices with matplotlib, which is imported only here and only when asked for."""
+"""Draw curves and confusion matrices. matplotlib takes long to import, so that waits for the first plot."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 from torch import Tensor
 
-_MOST_LABELS = 32
+from .._internal.arrays import as_array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
+Plot = tuple["Figure | SubFigure", "Axes"]
+
+_MOST_NAMED = 40
 _MOST_WRITTEN = 12
+_LONGEST_NAME = 20
 
 
-def axes(meter: object, ax: Any) -> Any:
-    """Give `ax`, or the axes of a new figure."""
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        message = f"{type(meter).__name__}: plot() needs matplotlib; pip install matplotlib."
-        raise ImportError(message) from error
-    return pyplot.subplots(layout="constrained")[1]
+def confusion_figure(matrix: Tensor | np.ndarray, class_names: Sequence[str] | None = None) -> "Figure":
+    """Draw a confusion matrix on a new figure that pyplot does not know of.
+
+    Args:
+        matrix: Counts or shares, with targets as rows and predictions as columns.
+        class_names: A name for each class.
+
+    Returns:
+        A figure large enough to give each class a label, or with many classes a pixel.
+    """
+    from matplotlib.figure import Figure
+
+    classes = len(matrix)
+    if classes <= _MOST_NAMED:
+        longest = max(len(_shortened(str(name))) for name in class_names or [""])
+        inches = max(3.8, 1 + 0.14 * classes) + 0.06 * longest
+    else:
+        inches = 3.2 + min(classes, 1200) / 100
+    figure = Figure((inches, inches), dpi=100, layout="tight")
+    draw_confusion(figure.subplots(), matrix, class_names)
+    return figure
 
 
-def curves(
-    ax: Any, lines: Mapping[str, tuple[Tensor, Tensor]], x: str, y: str, style: str
-) -> tuple[Any, Any]:
+def draw_confusion(ax: "Axes | None", matrix: Tensor | np.ndarray, names: Sequence[str] | None) -> Plot:
+    """Shade each cell by its share of its row; with few classes, add their names and the cells' values."""
+    from matplotlib.colors import PowerNorm
+
+    ax, values = _axes(ax), as_array(matrix)
+    sums = values.sum(1, keepdims=True)
+    shares = values / np.where(sums > 0, sums, 1)
+    # The square root keeps rare mistakes visible.
+    image = ax.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), interpolation="nearest")
+    ax.set(xlabel="Prediction", ylabel="Target")
+    ax.grid(False)
+    if len(values) <= _MOST_NAMED:
+        labels = [_shortened(str(name)) for name in names or range(len(values))]
+        style = {"fontsize": 8, "parse_math": False, "usetex": False}
+        ax.set_xticks(range(len(values)), labels, rotation=90 if max(map(len, labels)) > 1 else 0, **style)
+        ax.set_yticks(range(len(values)), labels, rotation=0, **style)
+    if len(values) > _MOST_WRITTEN:
+        ax.figure.colorbar(image, ax.inset_axes((1.02, 0, 0.03, 1)), label="Share of the target's row")
+        return ax.figure, ax
+    digits = 0 if np.array_equal(values, values.round()) else 2
+    texts = {cell: f"{values[cell]:.{digits}f}" for cell in zip(*values.nonzero(), strict=True)}
+    size = min(10, 270 / len(values) / max([3, *map(len, texts.values())]))
+    for (row, column), text in texts.items():
+        color = "white" if shares[row, column] > 0.35 else "black"
+        ax.text(column, row, text, ha="center", va="center", color=color, size=size, in_layout=False)
+    return ax.figure, ax
+
+
+def draw_curves(
+    ax: "Axes | None", lines: Mapping[str, tuple[Tensor, Tensor]], x: str, y: str, style: str = "default"
+) -> Plot:
     """Draw named lines in the unit square."""
-    for name, (across, up) in lines.items():
-        ax.plot(across.cpu().numpy(), up.cpu().numpy(), drawstyle=style, label=name)
+    ax = _axes(ax)
+    for name, line in lines.items():
+        ax.plot(*map(as_array, line), drawstyle=style, label=name)
     ax.set(xlabel=x, ylabel=y, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     if 0 < len(lines) <= _MOST_WRITTEN:
         ax.legend()
     return ax.figure, ax
 
 
-def matrix(ax: Any, values: Tensor, names: Sequence[str] | None) -> tuple[Any, Any]:
-    """Draw a confusion matrix, with names and figures if they fit."""
-    values, k = values.cpu(), len(values)
-    ax.figure.colorbar(ax.imshow(values.numpy(), cmap="Blues", vmin=0), ax=ax)
-    ax.set(xlabel="Prediction", ylabel="Target")
-    if k <= _MOST_LABELS:
-        labels = names or [str(index) for index in range(k)]
-        ax.set_xticks(range(k), labels, rotation=90 if names else 0, parse_math=False)
-        ax.set_yticks(range(k), labels, parse_math=False)
-    if k <= _MOST_WRITTEN:
-        dark = values.max().item() / 2
-        for row, cells in enumerate(values.tolist()):
-            for column, cell in enumerate(cells):
-                text = f"{cell:.2f}" if isinstance(cell, float) else str(cell)
-                ax.text(
-                    column, row, text, ha="center", va="center", color="white" if cell > dark else "black"
-                )
-    return ax.figure, ax
+def _axes(ax: "Axes | None") -> "Axes":
+    """Return `ax`, or those of a new pyplot figure, which `pyplot.show` shows as it does torchmetrics'."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _shortened(name: str) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
