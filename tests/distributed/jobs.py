@@ -125,7 +125,7 @@ def everything(**options):
         results[f"moved {name}"] = run(name, 2, f"one-{name}/2.ckpt", strategy=ddp(), **options)
         results[f"exact {name}"] = resumes_exactly(name, **options)
     engine, data = three_samples(2)
-    loader = DataLoader(data.feeds["val"][""].source)
+    loader = DataLoader(data.val)
     results["plain loader"] = trainer(strategy=ddp(), **options).validate(engine, loader, verbose=False)
     torch.save(results, f"rank-{torch.distributed.get_rank()}.pt")
 

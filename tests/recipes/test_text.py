@@ -23,7 +23,7 @@ def module(content=TEXT, name="text.txt", **options):
 
 def parts(data):
     return {
-        stage: [data.vocabulary.decode(each["target"].tolist()) for each in feeds[""].source]
+        stage: [data.vocabulary.decode(each["target"].tolist()) for each in feeds[""].given]
         for stage, feeds in data.feeds.items()
         if feeds
     }

@@ -43,7 +43,7 @@ class Chunk(UserDict[str, Any]):
         (vars(self) if name == "data" else self.data)[name] = value
 
     def to(self, device: torch.device | str) -> "Chunk":
-        """Give the chunk with its input, target and mask on a device. A copy to a GPU is not waited for."""
+        """Return the chunk with its input, target and mask on a device. A copy to a GPU is not waited for."""
         non_blocking = torch.device(device).type == "cuda"
 
         def move(tensor: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Cutter:
                 self._needed_until[index] = max(int(ends[piece]), self._needed_until.get(index, 0))
 
     def cut(self, number: int) -> Arrays:
-        """Give a chunk of the lanes that have not run out."""
+        """Return a chunk of the lanes that have not run out."""
         begin, end = number * self.chunk, (number + 1) * self.chunk
         arrays = idle(self.form, self.chunk, sum(last > begin for last in self._last))
         held, self._held = self._held, {}
@@ -54,7 +54,7 @@ class Cutter:
         return arrays
 
     def _pieces(self, column: int, begin: int, end: int) -> list[list[int]]:
-        """Give start, length, sequence and first step of a lane's pieces between two steps."""
+        """Return start, length, sequence and first step of a lane's pieces between two steps."""
         first, stop = (
             self._ends[column].searchsorted(begin, "right"),
             self.lanes[column].start.searchsorted(end),
@@ -75,7 +75,7 @@ def _copy(sequence: Sequence, steps: slice, arrays: Arrays, rows: slice, column:
 
 
 def idle(form: Form, steps: int, lanes: int) -> Arrays:
-    """Give a chunk with nothing in it."""
+    """Return a chunk with nothing in it."""
     arrays = {path: np.zeros((steps, lanes, *shape), dtype) for path, (shape, dtype) in form.items()}
     arrays[_MASK], arrays[_RESET] = np.zeros((steps, lanes), bool), np.zeros((steps, lanes), bool)
     arrays[_ID] = np.full((steps, lanes), -1, np.int64)

@@ -1,15 +1,14 @@
 """Whole sequences as a schedule of chunks, for Lightning's Trainer."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal
 
-from ..data.loading.loader import FeedModule
+from ..data.loading.module import EpochDataModule
 from .carry import takes_reset
-from .loader import SequenceFeed
+from .loader import ChunkLoader, Sequences
 
 
-class SequenceDataModule(FeedModule):
+class SequenceDataModule(EpochDataModule):
     """Lays sequences into lanes and cuts them into contiguous, time-major `Chunk`s.
 
     A lane takes its next sequence as soon as its own ends, and every position comes exactly once in an
@@ -60,7 +59,6 @@ class SequenceDataModule(FeedModule):
             raise ValueError(f"SequenceDataModule: refill is {refill!r}; use 'auto', 'step' or 'chunk'.")
         self.lanes, self.chunk = self.count("lanes", lanes), self.count("chunk", chunk)
         self.stream, self.refill = stream, refill
-        self._takes_reset = True
         self.use({"train": train, "val": val, "test": test, "predict": predict}, lengths)
 
     def use(self, stages: Mapping[str, Any], lengths: Any = None) -> None:
@@ -70,30 +68,25 @@ class SequenceDataModule(FeedModule):
             raise ValueError(
                 f"SequenceDataModule: `lengths` is given for {stray}, but no such data; key it by stage."
             )
+        self.lengths = lengths
         for stage, given in stages.items():
-            self.set_feeds(stage, given, partial(self._feed, stage, lengths.get(stage)))
+            setattr(self, stage, given)
+            self._sources_of(stage)
 
-    def _feed(self, stage: str, lengths: Any, name: str, source: Any) -> SequenceFeed:
-        return SequenceFeed(
-            self, stage, source, lengths.get(name) if isinstance(lengths, Mapping) else lengths
+    def _new_source(self, stage: str, name: str, given: Any) -> Sequences:
+        lengths = self.lengths.get(stage)
+        return Sequences(stage, given, lengths.get(name) if isinstance(lengths, Mapping) else lengths)
+
+    def _new_loader(self, source: Sequences) -> ChunkLoader:
+        stage = source.stage
+        cut = bool(self.stream) if stage == "train" else self.stream == "always" and stage != "predict"
+        return ChunkLoader(self, source, self.lanes, self.chunk, cut=cut, mid_chunk=self._refills_mid_chunk())
+
+    def _refills_mid_chunk(self) -> bool:
+        if self.refill != "auto" or self.trainer is None:
+            return self.refill != "chunk"
+        # An engine names its network; in another module it is the module itself or a child.
+        module: Any = self.trainer.lightning_module
+        return any(
+            map(takes_reset, [module.network] if hasattr(module, "network") else [module, *module.children()])
         )
-
-    @property
-    def refills_mid_chunk(self) -> bool:
-        """Whether sequences start inside chunks. Without a Trainer to show the network, they do."""
-        return self._takes_reset if self.refill == "auto" else self.refill == "step"
-
-    def _meet_network(self) -> None:
-        if self.trainer is not None:
-            # An engine names its network; in another module it is the module itself or a child.
-            module: Any = self.trainer.lightning_module
-            networks = [module.network] if hasattr(module, "network") else [module, *module.children()]
-            self._takes_reset = any(map(takes_reset, networks))
-
-    def _loaders(self, stage: str) -> Any:
-        self._meet_network()
-        return super()._loaders(stage)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._meet_network()
-        super().load_state_dict(state_dict)

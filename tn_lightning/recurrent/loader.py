@@ -4,13 +4,13 @@ import zlib
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._internal.rng import derive_seed
 from ..data.dataset import as_dataset
-from ..data.loading.loader import Feed
+from ..data.loading.loader import EpochLoader, Owner, Source
 from ..data.loading.workers import prefetch
 from ..data.reader import EpochReader
 from .chunk import Chunk
@@ -18,27 +18,23 @@ from .cutter import Arrays, Cutter, as_chunk, idle, interleave
 from .schedule import Lane, Schedule
 from .sequence import Form, Sequence, measure
 
-if TYPE_CHECKING:
-    from .datamodule import SequenceDataModule
-
 _SCANNED_TOGETHER = 64
 
 
-class SequenceFeed(Feed):
-    """Cuts chunks from this process's lanes, every n-th of all; its workers share those alike."""
+class Sequences(Source):
+    """A dataset of sequences, with what has been found out about them."""
 
-    module: "SequenceDataModule"
-
-    def __init__(self, module: "SequenceDataModule", stage: str, source: Any, lengths: Any) -> None:
+    def __init__(self, stage: str, source: Any, lengths: Any) -> None:
         if getattr(source, "ndim", None) == 1:
             raise TypeError(
                 f"SequenceDataModule: `{stage}` is one array, but must be a list of sequences. For one "
                 "stream of "
                 'tokens, give [{"input": tokens[:-1], "target": tokens[1:]}] with stream=True.'
             )
-        super().__init__(module, stage, source if isinstance(source, list | tuple) else as_dataset(source))
-        self._plans: dict[tuple[Any, ...], Schedule] = {}
-        self._first: Sequence | None = None
+        super().__init__(stage, source)
+        self.dataset = source if isinstance(source, list | tuple) else as_dataset(source)
+        self.plans: dict[tuple[Any, ...], Schedule] = {}
+        self.lengths: np.ndarray | None = None
         if lengths is not None:
             given = np.asarray(lengths)
             if given.shape != (len(source),) or given.dtype.kind not in "iu" or (given < 0).any():
@@ -48,35 +44,51 @@ class SequenceFeed(Feed):
                 )
             self.lengths = given.astype(np.int64)
 
+
+class ChunkLoader(EpochLoader):
+    """Cuts chunks from this process's lanes, every n-th of all; its workers share those alike."""
+
+    source: Sequences
+
+    def __init__(
+        self, module: Owner, source: Sequences, lanes: int, chunk: int, *, cut: bool, mid_chunk: bool
+    ) -> None:
+        super().__init__(module, source)
+        self.width, self.chunk, self.cut, self.mid_chunk = lanes, chunk, cut, mid_chunk
+        self._first: Sequence | None = None
+
     def _reader(self, epoch: int) -> Callable[[int], Any]:
-        if isinstance(self.source, list | tuple):
-            return self.source.__getitem__
+        if isinstance(self.source.dataset, list | tuple):
+            return self.source.dataset.__getitem__
         # Rebalanced samples are not drawn again, since that would change the length of the epoch.
-        reader = EpochReader(self.source, self.seed, epoch, redraw=False)
+        reader = EpochReader(self.source.dataset, self.seed, epoch, redraw=False)
         return lambda index: reader.sample(index, index)
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """Each sequence's number of steps, from one scan unless they were given."""
-        read, size = self._reader(0), len(self.source)
+        if self.source.lengths is not None:
+            return self.source.lengths
+        read, size = self._reader(0), len(self.source.dataset)
 
         def scan(first: int) -> list[int]:
             return [
                 measure(read(index), index) for index in range(first, min(first + _SCANNED_TOGETHER, size))
             ]
 
-        workers = 0 if isinstance(self.source, list | tuple) else self.module.num_workers
+        workers = 0 if isinstance(self.source.dataset, list | tuple) else self.module.num_workers
         parts = prefetch(
             scan, range(0, size, _SCANNED_TOGETHER), num_workers=workers, describe="sequences from {}".format
         )
-        return np.array([length for part in parts for length in part], np.int64)
+        self.source.lengths = np.array([length for part in parts for length in part], np.int64)
+        return self.source.lengths
 
     @cached_property
     def _kind(self) -> tuple[Form, bool]:
         """The fields of the first sequence, and whether it is labelled. It is kept for the first epoch."""
         if not self.lengths.any():
             raise ValueError(
-                f"SequenceDataModule: `{self.stage}` has no steps at all; check its source, or omit it."
+                f"SequenceDataModule: `{self.source.stage}` has no steps at all; check or omit it."
             )
         index = int(np.argmax(self.lengths > 0))
         self._first = Sequence(self._reader(0)(index), index)
@@ -85,10 +97,9 @@ class SequenceFeed(Feed):
     @property
     def schedule(self) -> Schedule:
         """The plan for the present number of processes and the present network."""
-        module, labelled = self.module, self._kind[1]
-        cut = bool(module.stream) if self.training else module.stream == "always" and self.stage != "predict"
-        key = (module.lanes * module.shard.world, module.chunk, module.refills_mid_chunk, cut)
-        if key not in self._plans:
+        cut, labelled = self.cut, self._kind[1]
+        key = (self.width * self.shard.world, self.chunk, self.mid_chunk, cut)
+        if key not in self.source.plans:
             if cut and labelled:
                 raise ValueError(
                     "SequenceDataModule: labelled sequences cannot be cut across lanes; leave out `stream`."
@@ -96,42 +107,41 @@ class SequenceFeed(Feed):
             plan = Schedule(
                 self.lengths, *key[:2], mid_chunk=key[2], labelled=labelled and self.training, cut=cut
             )
-            self._plans = {key: plan}
-        return self._plans[key]
+            self.source.plans = {key: plan}
+        return self.source.plans[key]
 
     @property
     def sequences(self) -> int:
         """How many there are, empty ones included."""
-        return len(self.source)
+        return len(self.source.dataset)
 
     def _own_chunks(self) -> int:
-        chunks, rank = self.schedule.chunks, self.module.shard.rank
+        chunks, rank = self.schedule.chunks, self.shard.rank
         return int(chunks[rank]) if rank < len(chunks) else 0
 
     def __len__(self) -> int:
         # Evaluation needs no equal counts, only one batch on every process.
         return int(self.schedule.chunks[0]) if self.training else max(self._own_chunks(), 1)
 
-    def is_filler(self, index: int) -> bool:
-        return index >= self._own_chunks()
+    def is_filler(self, batch_idx: int) -> bool:
+        return batch_idx >= self._own_chunks()
 
     def layout(self) -> dict[str, Any]:
-        module = self.module
         return {
             "data size": len(self.lengths),
             "total length": int(self.lengths.sum()),
             "checksum of the lengths": zlib.crc32(self.lengths.astype("<i8").tobytes()),
-            "total lanes": module.lanes * module.shard.world,
-            "chunk": module.chunk,
-            "stream": bool(module.stream),
-            "refill": "step" if module.refills_mid_chunk else "chunk",
+            "total lanes": self.width * self.shard.world,
+            "chunk": self.chunk,
+            "stream": self.cut,
+            "refill": "step" if self.mid_chunk else "chunk",
         }
 
     def lanes(self, epoch: int) -> list[Lane]:
-        """Give this process's lanes in an epoch."""
-        rank, world = self.module.shard
-        seed = derive_seed(self.seed, epoch, "order") if self.shuffled else None
-        return self.schedule.epoch(range(rank, self.module.lanes * world, world), seed)
+        """Return this process's lanes in an epoch."""
+        rank, world = self.shard
+        seed = derive_seed(self.seed, epoch, "order") if self.shuffle else None
+        return self.schedule.epoch(range(rank, self.width * world, world), seed)
 
     def batches(self, epoch: int, start: int) -> Generator[Chunk, None, None]:
         lanes, lengths, form, read = self.lanes(epoch), self.lengths, self._kind[0], self._reader(epoch)
@@ -146,7 +156,7 @@ class SequenceFeed(Feed):
         # DataLoader hands tasks to its workers in turn, so each cutter stays in one, with what it holds.
         workers, own = min(self.module.num_workers, len(lanes)), self._own_chunks()
         count = max(workers, 1)
-        cutters = [Cutter(lanes[number::count], self.module.chunk, form, load) for number in range(count)]
+        cutters = [Cutter(lanes[number::count], self.chunk, form, load) for number in range(count)]
 
         def cut(task: int) -> Arrays:
             return cutters[task % count].cut(task // count)
@@ -161,3 +171,6 @@ class SequenceFeed(Feed):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_first": None}
+
+
+SequenceFeed = ChunkLoader

@@ -96,14 +96,14 @@ class Schedule:
 
 
 def _groups(keys: np.ndarray) -> list[np.ndarray]:
-    """Give the indices of each distinct key, by ascending key."""
+    """Return the indices of each distinct key, by ascending key."""
     narrow = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # NumPy sorts short integers by radix.
     order = np.argsort(narrow, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 def _deal(sizes: np.ndarray, lanes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give each block, the largest first, to the emptiest lane. Returns the blocks' lanes and the loads."""
+    """Return each block, the largest first, to the emptiest lane. Returns the blocks' lanes and the loads."""
     order = np.concatenate(_groups(sizes)[::-1])
     heap = list(range(lanes))  # A lane's entry is its load times the number of lanes, plus its number.
     entries = [heapq.heapreplace(heap, heap[0] + size) for size in (sizes[order] * lanes).tolist()]

@@ -86,7 +86,7 @@ class Sequence:
 
 
 def measure(sample: Any, index: int) -> int:
-    """Give a sample's length. The usual kind is spared the other checks, which come when it is loaded."""
+    """Return a sample's length. The usual kind is spared the other checks, which come when it is loaded."""
     if type(sample) is dict:
         shape = getattr(sample.get("input"), "shape", None)
         if shape and ("target" not in sample or getattr(sample["target"], "shape", ())[:1] == shape[:1]):
@@ -112,7 +112,7 @@ def _collect(value: Any, path: Path, fields: dict[Path, Any]) -> None:
 
 
 def _array(value: Any) -> Any:
-    """Give a NumPy view, or leave alone what is only read when sliced, as HDF5 and Zarr arrays are."""
+    """Return a NumPy view, or leave alone what is only read when sliced, as HDF5 and Zarr arrays are."""
     if isinstance(value, Tensor):
         try:
             return value.numpy()

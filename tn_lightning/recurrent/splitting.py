@@ -54,7 +54,7 @@ class SplitInTime:
                 yield Chunk(map_tensors(lambda field, part=part: field[part].contiguous(), whole))  # type: ignore[misc]
 
     def _whole(self, batch: Any, first_id: int) -> tuple[dict[str, Any], Tensor]:
-        """Give a batch as one long chunk, with its rows' lengths, the longest first."""
+        """Return a batch as one long chunk, with its rows' lengths, the longest first."""
         fields, lengths = self._time_major(batch)
         steps, rows = tensors(fields["input"])[0].shape[:2]
         if lengths.shape != (rows,) or lengths.min() < 0 or lengths.max() > steps:

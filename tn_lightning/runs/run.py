@@ -15,7 +15,7 @@ from .._internal.distributed import is_rank_zero
 from ..config.errors import ConfigError, blame, blame_layers
 from ..config.experiment import Experiment, Saving
 from ..config.tree import as_list, merge
-from ..data.loading.loader import FeedModule
+from ..data.loading.module import EpochDataModule
 from ..log import Log
 from ..recipes import Recipe
 from . import processes
@@ -141,8 +141,8 @@ class Run:
             raise
 
     def _has_test_data(self) -> bool:
-        if isinstance(self.data, FeedModule) and self.data.feeds.get("train"):
-            return bool(self.data.feeds.get("test"))
+        if isinstance(self.data, EpochDataModule) and self.data.train is not None:
+            return self.data.test is not None
         absent = (LightningDataModule.test_dataloader, LightningModule.test_dataloader)
         return type(self.engine if self.data is None else self.data).test_dataloader not in absent
 

@@ -1,67 +1,51 @@
-"""Feeding the Trainer from an iterator, which cannot be indexed."""
+"""The loader of an iterator, which cannot be indexed."""
 
-import copy
 import itertools
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ..._internal.rng import derive_seed, seeded
 from ..collate import collate
 from .iterator import DatasetIterator
-from .loader import Feed
-from .parallel import ParallelDatasetIterator
-
-if TYPE_CHECKING:
-    from ..datamodule import DataModule
+from .loader import EpochLoader, Owner, Source
 
 
-class IterableFeed(Feed):
+class IterableLoader(EpochLoader):
     """Every process walks the whole iterator and keeps its turn's batches; a resume walks to its place."""
 
-    module: "DataModule"
-
-    def __init__(self, module: "DataModule", stage: str, source: Any) -> None:
-        super().__init__(module, stage, source)
-        if isinstance(source, Iterator):
+    def __init__(self, module: Owner, source: Source, batch_size: int | None) -> None:
+        super().__init__(module, source)
+        given = source.given
+        if isinstance(given, Iterator):
             raise TypeError(
-                f"DataModule: `{stage}` is a {type(source).__name__}, which is empty after one epoch; give a "
-                "dataset, or an object whose `__iter__` starts again."
+                f"DataModule: `{source.stage}` is a {type(given).__name__}, which is empty after one epoch; "
+                "give a dataset, or an object whose `__iter__` starts again."
             )
+        single = isinstance(given, torch.utils.data.IterableDataset) or (
+            isinstance(given, DatasetIterator) and not given.batched
+        )
+        self._group = batch_size if single else None  # How many items make a batch; None if each is one.
         self._filler: int | None = None
 
-    @property
-    def _group(self) -> int | None:
-        """How many of the source's items make a batch, or None if each is one."""
-        source = self.source
-        single = isinstance(source, torch.utils.data.IterableDataset) or (
-            isinstance(source, DatasetIterator) and hasattr(source, "dataset") and not source.dataset.batched
-        )
-        return self.module.batch_size if single else None
-
-    def is_filler(self, index: int) -> bool:
-        return index == self._filler
+    def is_filler(self, batch_idx: int) -> bool:
+        return batch_idx == self._filler
 
     def layout(self) -> dict[str, Any]:
-        return {"total batch size": (self._group or 1) * self.module.shard.world}
+        return {"total batch size": (self._group or 1) * self.shard.world}
 
     def _items(self, epoch: int) -> Iterator[Any]:
-        source = self.source
-        if isinstance(source, DatasetIterator):
-            source = copy.copy(source)
-            source.seed, source._passes = self.seed if source.seed is None else source.seed, epoch
-            if isinstance(source, ParallelDatasetIterator):
-                source.ordered = True  # Processes and resumes must agree on which batch is which.
+        given = self.source.given
         with seeded(
             derive_seed(self.seed, epoch, "order")
         ):  # A DataLoader draws its order at the first item.
-            items = iter(source)
+            items = given.iter_epoch(epoch, self.seed) if isinstance(given, DatasetIterator) else iter(given)
             first = list(itertools.islice(items, 1))
         return itertools.chain(first, items)
 
     def batches(self, epoch: int, start: int) -> Generator[Any, None, None]:
-        shard, group = self.module.shard, self._group
+        shard, group = self.shard, self._group
         items = self._items(epoch)
         self._filler = None
         for step in itertools.count():
@@ -75,11 +59,11 @@ class IterableFeed(Feed):
                 yield collate(own) if group else own[0]
 
 
-class SizedIterableFeed(IterableFeed):
-    """An IterableFeed whose source knows its length."""
+class SizedIterableLoader(IterableLoader):
+    """An IterableLoader whose source knows its length."""
 
     def __len__(self) -> int:
-        return -(-len(self.source) // ((self._group or 1) * self.module.shard.world))
+        return -(-len(self.source.given) // ((self._group or 1) * self.shard.world))
 
     def layout(self) -> dict[str, Any]:
-        return {"data size": len(self.source), **super().layout()}
+        return {"data size": len(self.source.given), **super().layout()}
