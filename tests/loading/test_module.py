@@ -69,6 +69,7 @@ class Corpus(torch.utils.data.Dataset):
         (tnl.SequenceDataModule, {"lanes": 2, "chunk": 3, "stream": False}),
     ],
 )
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Lightning's own use of jsonargparse.
 def test_lightning_s_own_command_line_builds_it(module, settings, monkeypatch):
     monkeypatch.setattr("sys.argv", ["program"])
     train = {"class_path": f"{__name__}.Corpus", "init_args": {"count": 4}}
