@@ -5,6 +5,8 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
+from ._internal.signatures import signature
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -14,14 +16,12 @@ class Kind:
         name: The group's name, after `tn_lightning.`.
         base: The import path of the class that instances belong to, if there is one.
         methods: What instances have where they share no class, one of which is enough.
-        given: How many leading arguments the engine passes, rather than the config.
         class_only: Whether a function will not do.
     """
 
     name: str
     base: str | None = None
     methods: tuple[str, ...] = ()
-    given: int = 0
     class_only: bool = False
 
     @property
@@ -37,7 +37,7 @@ class Kind:
             return issubclass(cls, pkgutil.resolve_name(self.base))
         return any(method in vars(parent) for parent in cls.__mro__ for method in self.methods)
 
-    def fault(self, plugin: Any) -> str | None:
+    def fault(self, plugin: object) -> str | None:
         """Say how a plugin breaks the contract, as far as that shows without calling it."""
         if inspect.isclass(plugin):
             if not self.admits(plugin):
@@ -48,8 +48,12 @@ class Kind:
             shapes = "a class" if self.class_only else "a class or a function"
             return f"it is a {type(plugin).__name__} object; name {shapes} that makes {self.wanted}"
         else:
-            result = getattr(plugin, "__annotations__", {}).get("return")
-            if inspect.isclass(result) and result is not Any and not self.admits(result):
+            result = signature(plugin).return_annotation if inspect.isfunction(plugin) else None
+            if (
+                inspect.isclass(result)
+                and result not in (Any, inspect.Signature.empty)
+                and not self.admits(result)
+            ):
                 return f"it returns a {result.__qualname__}, not {self.wanted}"
         return None
 
@@ -65,8 +69,8 @@ KINDS = {
         Kind("datamodules", "lightning.pytorch:LightningDataModule"),
         Kind("networks", "torch.nn:Module"),
         Kind("criteria", methods=("__call__",)),
-        Kind("optimizers", "torch.optim:Optimizer", given=1),
-        Kind("schedulers", "torch.optim.lr_scheduler:LRScheduler", given=1),
+        Kind("optimizers", "torch.optim:Optimizer"),
+        Kind("schedulers", "torch.optim.lr_scheduler:LRScheduler"),
         Kind("log_views", "tn_lightning.log.view:LogView"),
         Kind("lstm_backends", "tn_lightning.recurrent.lstm:LSTMBackend", class_only=True),
         Kind("recipes", "tn_lightning.recipes:Recipe", class_only=True),

@@ -3,13 +3,18 @@
 import dataclasses
 import enum
 import functools
+import logging
+import os
 import re
+import sys
+import warnings
 from pathlib import Path
 from typing import Literal
 
 import pytest
 import torch
 import torchmetrics
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -44,6 +49,9 @@ class Typed(nn.Module):
         sizes: dict[str, list[int]] | None = None,
         box: Box | None = None,
         thing: Exception | None = None,
+        count: int = 0,
+        truth: bool = True,
+        switch=True,
         untyped=None,
     ):
         super().__init__()
@@ -89,6 +97,13 @@ def engine(*arguments):
         ("colour", "red", Colour.red),
         ("sizes", "{a: [1]}", {"a": [1]}),
         ("untyped", "true", True),
+        ("untyped", "0100", 100),
+        ("untyped", "no", "no"),
+        ("untyped", "2024_01", "2024_01"),
+        ("count", "1_000", 1000),
+        ("truth", "off", False),
+        ("switch", "no", False),
+        ("folder", "2024", Path("2024")),
     ],
 )
 def test_a_flag_becomes_the_type_of_its_argument_and_survives_saving(key, typed, value):
@@ -213,6 +228,13 @@ def test_a_file_as_editors_save_it_reads_alike(save):
             "\n".join(["k0: &k0 [0]", *(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]" for n in range(40))]).encode(),
             "200,000",
         ),
+        (
+            "\n".join(
+                ["k0: &k0 {a: 0}", *(f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}]}}" for n in range(40))]
+            ).encode(),
+            "200,000",
+        ),
+        (b"a: &a " + b"x" * 10**5 + b"\nb: [" + b"*a, " * 10**3 + b"]", "1 MiB"),
         (b"#" * 2**21, "larger than 1 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -228,13 +250,16 @@ def test_a_bad_file_is_named_with_its_cause(content, cause):
     st.one_of(
         st.text(),
         st.from_regex(r"[-+0-9.eE:_xo]{1,6}", fullmatch=True),
+        st.sampled_from(["no", "On", "0o17", "08", "1_000", "2024-01-31", "~", "<<", "=", "-.5", True, None]),
         st.floats(allow_nan=False),
         st.integers(),
     )
 )
 def test_any_plain_value_is_written_so_that_it_reads_back(value):
-    read_back = yaml_files.parse(yaml_files.dump({"key": value}), "")["key"]
-    assert (read_back, type(read_back)) == (value, type(value))
+    text = yaml_files.dump({"key": value, "provenance": {}})
+    for config in (yaml_files.parse(text, ""), yaml_files.parse(text.replace("provenance", "x"), "")):
+        assert (config["key"], type(config["key"])) == (value, type(value))
+    assert yaml.safe_load(text)["key"] == value
 
 
 def test_the_config_in_the_manual_runs(command):
@@ -254,3 +279,143 @@ def test_a_plain_mapping_makes_a_dataclass_and_any_other_object_asks_for_its_cla
         experiment(*typed, "--model.network.box.sied", "3")
     with pytest.raises(ConfigError, match=r"model\.network\.thing: .*needs a class_path"):
         experiment(*typed, "--model.network.thing.side", "3")
+
+
+SCALARS = {
+    "0100": 100,
+    "-08": -8,
+    "0o17": 15,
+    "0x1F": 31,
+    "1e-3": 0.001,
+    "1E3": 1000.0,
+    "-.5": -0.5,
+    "1.": 1.0,
+    ".inf": float("inf"),
+    "True": True,
+    "false": False,
+    "~": None,
+    "": None,
+    **{
+        text: text for text in ("no", "Yes", "on", "OFF", "1_000", "1:30", "2024-01-31", "0b11", "=", "1.2.3")
+    },
+}
+
+
+@pytest.mark.parametrize("text", SCALARS)
+def test_a_scalar_reads_as_in_yaml_1_2(text):
+    value = yaml_files.parse(f"key: {text}", "")["key"]
+    assert (value, type(value)) == (SCALARS[text], type(SCALARS[text]))
+
+
+def test_yaml_1_1s_spellings_count_where_the_type_leaves_no_doubt():
+    def got(arguments):
+        return engine("--model.network", f"{{class_path: typed, {arguments}}}").network.got
+
+    read_as = got("count: 1_000, truth: no, switch: off, text: no, either: 1_000, untyped: on")
+    wanted = {
+        "count": 1000,
+        "truth": False,
+        "switch": False,
+        "text": "no",
+        "either": "1_000",
+        "untyped": "on",
+    }
+    assert {name: read_as[name] for name in wanted} == wanted
+    with pytest.raises(ConfigError, match=r"count: '1:30' is not allowed; give int"):
+        got("count: 1:30")
+
+
+def test_text_that_the_first_release_saved_unquoted_stays_text():
+    Path("config.yaml").write_text("name: 08\nseed_everything: 8\nprovenance: {}")
+    assert read("config.yaml") == {"name": "08", "seed_everything": 8, "provenance": {}}
+
+
+@pytest.mark.parametrize(
+    "repeat", [lambda last: last * 9, lambda last: [last] * 9, lambda last: {"a": [last] * 9}]
+)
+def test_references_that_repeat_one_another_are_refused_before_anything_is_built(repeat):
+    def config(levels):
+        values = {f"v{n + 1}": repeat(f"${{values.v{n}}}") for n in range(levels)}
+        return merge(read("classifier.yaml"), {"values": {"v0": "ha", **values}})
+
+    assert str(Experiment(config(3)).get("values")["v3"]).count("ha") == 9**3
+    with pytest.raises(ConfigError, match=r"^values\.v\d.*: its references repeat to over"):
+        Experiment(config(10))
+
+
+def test_a_saved_config_is_compared_without_importing_what_it_names():
+    Path("theirs.py").write_text("open('ran', 'w').close()")
+    mine = experiment("--data.shuffle", "true", "--data.seed", "3")
+    saved = merge(mine.dump(), {"provenance": {"python": "3"}, "trainer": {"devices": 1}})
+    assert mine.differences(saved) == {"trainer.devices": (1, None)}
+    del saved["data"]["shuffle"], saved["data"]["num_workers"], saved["data"]["seed"]
+    saved["model"]["network"]["class_path"], saved["import_from"] = "theirs.Net", ["."]
+    assert mine.differences(saved, planned={"devices": 1}) == {
+        "data.seed": (None, 3),
+        "import_from.0": (".", None),
+        "model.network.class_path": ("theirs.Net", "linear"),
+    }
+    assert not Path("ran").exists()
+
+
+def study(folder, width):
+    Path(folder).mkdir()
+    Path(folder, "parts.py").write_text(f"WIDTH = {width}")
+    source = "import torch\ndef make():\n    import parts\n    return torch.nn.Linear(parts.WIDTH, 3)"
+    Path(folder, "study_network.py").write_text(source)
+    return "--import_from", folder, "--model.network", "study_network.make"
+
+
+def test_an_experiment_leaves_the_process_as_it_was_and_its_seed_still_holds():
+    def process():
+        loggers = ("", "lightning", "lightning.pytorch", "lightning.fabric")
+        levels = [logging.getLogger(name).level for name in loggers]
+        return list(sys.path), dict(os.environ), list(warnings.filters), levels
+
+    def first_batch(data):
+        return next(iter(data.train_dataloader()))
+
+    before, mine = process(), experiment(*study("one", 4), "--seed_everything", "5")
+    built, data = mine.build()
+    assert process() == before and built.network.in_features == 4 and torch.initial_seed() == 5
+    with mine.applied():
+        assert sys.path[-1] == os.path.abspath("one") and os.environ["PL_GLOBAL_SEED"] == "5"
+        wanted = first_batch(Experiment(mine.dump()).build()[1])
+    assert process() == before
+    torch.manual_seed(6)
+    torch.testing.assert_close(first_batch(data), wanted)
+
+
+def test_a_second_module_of_the_same_name_is_refused_and_not_mistaken_for_the_first():
+    first = study("one", 4)
+    assert engine(*first).network.in_features == engine(*first).network.in_features == 4
+    with pytest.raises(ConfigError, match=r"study_network is .*two.*already imported .*one"):
+        experiment(*study("two", 5))
+
+
+def rates(scheduler, steps=6):
+    optimizer = scheduler.optimizer
+    return [(optimizer.param_groups[0]["lr"], optimizer.step(), scheduler.step())[0] for _ in range(steps)]
+
+
+@pytest.mark.parametrize(
+    ("outer", "wanted"),
+    [
+        ("SequentialLR, milestones: [2]", [0.5, 0.75, 1, 0.1, 0.01, 0.001]),
+        ("torch.optim.lr_scheduler.ChainedScheduler", [0.5, 0.075, 0.01, 1e-3, 1e-4, 1e-5]),
+    ],
+)
+def test_schedulers_nest(outer, wanted):
+    inner = (
+        "[{class_path: LinearLR, start_factor: 0.5, total_iters: 2}, {class_path: exponential, gamma: 0.1}]"
+    )
+    first = experiment("--model.scheduler", f"{{class_path: {outer}, schedulers: {inner}}}")
+    make = Experiment(first.dump()).build()[0].make_scheduler
+    assert rates(make(torch.optim.SGD([torch.ones(1)], lr=1))) == pytest.approx(wanted)
+
+
+def test_a_nested_scheduler_is_asked_for_its_own_length(command):
+    nested = "{class_path: ChainedScheduler, schedulers: [warmup-cosine]}"
+    line = ("run", "classifier.yaml", "--model.scheduler", nested, "--model.scheduler_interval", "step")
+    assert command(*line).mistake.startswith("model.scheduler.schedulers.0.total_steps: missing")
+    assert command(*line, "--model.scheduler.schedulers.0.total_steps", 10).status == 0

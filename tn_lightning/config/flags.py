@@ -7,29 +7,28 @@ from typing import Any
 from .errors import ConfigError
 from .yaml_files import parse, read
 
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Word(str):
     """A value as it was typed. Whether `2024` is a number or a folder depends on the argument it is for."""
 
-    def parsed(self) -> Any:
-        """Give the number or the truth value that this spells, or else the text."""
-        for read_as in (int, float):
-            with contextlib.suppress(ValueError):
-                return read_as(self)
-        return _TRUTHS.get(self.lower(), str(self))
+    def parsed(self) -> float | str:
+        """Return what it means for an argument without a type: a number, true, false, or else text."""
+        return str(self) if "_" in self or self.lower() in ("yes", "no", "on", "off") else spelled(self)
+
+
+def spelled(text: str) -> float | str:
+    """Return the number or the truth value that a text spells in any usual way, or else the text."""
+    for read_as in (int, float):
+        with contextlib.suppress(ValueError):
+            return read_as(text)
+    return _TRUTHS.get(text.lower(), str(text))
 
 
 def changes(arguments: Sequence[str]) -> list[dict[str, Any]]:
     """Turn each `--config FILE` and `--dotted.key VALUE` into a config to merge, in order."""
-    found = []
-    for key, text in _pairs(arguments):
-        change = read(text) if key == "config" else _value(text)
-        for name in [] if key == "config" else reversed(key.split(".")):
-            change = {name: change}
-        found.append(change)
-    return found
+    return [read(text) if key == "config" else _change(key, text) for key, text in _pairs(arguments)]
 
 
 def files(arguments: Sequence[str]) -> list[str]:
@@ -51,7 +50,10 @@ def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield key[2:], text if equals else rest.pop()
 
 
-def _value(text: str) -> Any:
+def _change(key: str, text: str) -> dict[str, Any]:
+    name, _, rest = key.partition(".")
+    if rest:
+        return {name: _change(rest, text)}
     if text[:1] + text[-1:] in ("[]", "{}"):
-        return parse(text, text)
-    return None if text == "null" else Word(text)
+        return {name: parse(text, text)}
+    return {name: None if text == "null" else Word(text)}

@@ -1,176 +1,115 @@
-"""A checked config: a tree that can be written out in full, or built."""
+"""A checked config: a tree that can be written out in full, or built, with its references."""
 
+import copy
 import functools
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._internal.messages import suggest
-from ..data import Dataset, SplitDataset
-from ..data.dataset import as_dataset
-from ..kinds import KINDS
-from .errors import ConfigError, blame
-from .signatures import Signature, Slot
-from .tree import CLASS
-from .values import convert
-
-Lookup = Callable[[str], Any]
-"""Gives the built object at a reference's dotted path."""
+from ..data import SplitDataset
+from .errors import ConfigError
+from .tree import is_object, join, leaves
 
 REFERENCE = re.compile(r"\$(\$)?\{([\w.-]+)\}")
 REFERABLE = ("values", "datasets", "data", "model", "log_dir")
-PLAIN = bool | int | float | str | None
+
+_MOST_CHARACTERS = 10_000_000
 
 
+@dataclass(eq=False)
 class Node:
-    """A value that is built only when it is needed."""
+    """A value that is built only when it is needed.
 
-    def dump(self) -> Any:
-        """Give the plain data that describes it, with every default."""
-        raise NotImplementedError
+    Attributes:
+        key: Its dotted key.
+        written: The plain data that describes it, in which other nodes stand for its parts.
+        make: Builds it, and its parts through the builder.
+        is_default: Whether it is what its argument is anyway.
+        bind: For a call, returns it unmade, without the optional arguments of some names.
+    """
 
-    def build(self, lookup: Lookup) -> Any:
-        """Make the value."""
-        raise NotImplementedError
-
-
-@dataclass
-class Value(Node):
-    """Plain data, or a function that is named rather than called."""
-
+    key: str
     written: Any
-    value: Any
+    make: Callable[["Builder"], Any]
+    is_default: bool = False
+    bind: Callable[["Builder", Collection[str]], functools.partial[Any]] | None = None
 
-    def dump(self) -> Any:
-        return self.written
+    @classmethod
+    def default(cls, key: str, value: object) -> "Node":
+        """Return the node of an argument that is left out."""
+        return cls(key, value, lambda _: copy.copy(value), is_default=True)
 
-    def build(self, lookup: Lookup) -> Any:
-        return self.value
 
-
-@dataclass
-class Reference(Node):
-    """Text that holds `${dotted.paths}`. One alone stands for the object itself."""
-
-    key: str
-    text: str
-    slot: Slot
-
-    def dump(self) -> Any:
-        return self.text
-
-    def build(self, lookup: Lookup) -> Any:
-        with blame(self.key):
-            if (whole := REFERENCE.fullmatch(self.text)) and not whole[1]:
-                value = lookup(whole[2])
-            else:
-                value = REFERENCE.sub(lambda at: at[0][1:] if at[1] else str(lookup(at[2])), self.text)
-        return convert(value, self.slot, self.key) if isinstance(value, PLAIN) else value
+def dump(written: Any, defaults: bool = True) -> Any:
+    """Return the plain data that describes a node, with the arguments that are at their defaults or not."""
+    if isinstance(written, dict):
+        kept = [name for name, each in written.items() if defaults or not getattr(each, "is_default", False)]
+        return {name: dump(written[name], defaults) for name in kept}
+    if isinstance(written, list):
+        return [dump(each, defaults) for each in written]
+    return dump(written.written, defaults) if isinstance(written, Node) else written
 
 
 @dataclass
-class Group(Node):
-    """A list or a mapping that holds objects or references."""
+class Builder:
+    """Builds nodes, each once, and finds what references stand for.
 
-    items: dict[Any, Node]
-    is_list: bool = False
+    Attributes:
+        sections: The config's nodes.
+        referred: What references have stood for, by dotted path.
+        log_dir: What `${log_dir}` stands for.
+    """
 
-    def dump(self) -> Any:
-        return self._shaped({name: node.dump() for name, node in self.items.items()})
+    sections: dict[str, Node]
+    referred: dict[str, Any] = field(default_factory=dict)
+    log_dir: str = "."
+    _built: dict[Node, Any] = field(default_factory=dict)
+    _building: list[Node] = field(default_factory=list)
 
-    def build(self, lookup: Lookup) -> Any:
-        return self._shaped({name: node.build(lookup) for name, node in self.items.items()})
+    def build(self, node: Node) -> Any:
+        """Return a node's value."""
+        if node in self._building:
+            through = [each.key for each in self._building[self._building.index(node) :]]
+            raise ConfigError(
+                f"{node.key}: refers to itself, through {' and '.join(through[1:] or through)}."
+            )
+        if node not in self._built:
+            self._building.append(node)
+            try:
+                self._built[node] = node.make(self)
+            finally:
+                self._building.pop()
+        return self._built[node]
 
-    def _shaped(self, values: dict[Any, Any]) -> Any:
-        return list(values.values()) if self.is_list else values
+    def build_all(self, nodes: Mapping[Any, Node]) -> dict[Any, Any]:
+        """Return the values of several nodes, under the same names."""
+        return {name: self.build(node) for name, node in nodes.items()}
 
+    def lookup(self, path: str) -> Any:
+        """Return the built object at a reference's dotted path."""
+        if path.partition(".")[0] == "log_dir":
+            return self.log_dir
+        if path not in self.referred:
+            self.referred[path] = self._find(path)
+        return self.referred[path]
 
-@dataclass
-class Arguments:
-    """What a config gives to one signature."""
-
-    signature: Signature
-    given: dict[str, Node]
-
-    def dump(self) -> dict[str, Any]:
-        """Give the arguments, with the defaults that are plain values."""
-        own = self.signature.own
-        defaults = {name: slot.default for name, slot in own.items() if isinstance(slot.default, PLAIN)}
-        found = {name: value for name, value in defaults.items() if type(value).__module__ == "builtins"}
-        found |= {name: node.dump() for name, node in self.given.items()}
-        return {name: found[name] for name in {**own, **found} if name in found}
-
-    def bind(self, function: Callable[..., Any], lookup: Lookup) -> functools.partial[Any]:
-        """Build the arguments, and attach them to a function."""
-        named = {name: node.build(lookup) for name, node in self.given.items()}
-        positional: list[Any] = []
-        for name, slot in self.signature.own.items():
-            if slot.spread and name in named:
-                before = list(self.signature.own)[: list(self.signature.own).index(name)]
-                positional = [named.pop(each, self.signature.own[each].default) for each in before]
-                positional += named.pop(name)
-        return functools.partial(function, *positional, **named)
-
-
-@dataclass
-class Call(Node):
-    """A class or a function with its arguments. An optimizer or a scheduler waits for the engine's."""
-
-    key: str
-    name: str
-    target: Any
-    kind: str | None
-    arguments: Arguments
-
-    def dump(self) -> Any:
-        return {CLASS: self.name, **self.arguments.dump()}
-
-    def build(self, lookup: Lookup) -> Any:
-        bound = self.arguments.bind(self.target, lookup)
-        if self.kind and KINDS[self.kind].given:
-            return _Deferred(self.key, bound)
-        with blame(self.key):
-            made = bound()
-        if self.kind and not KINDS[self.kind].admits(type(made)):
-            wanted = KINDS[self.kind].wanted
-            raise ConfigError(f"{self.key}: {self.name} gives a {type(made).__name__}, not {wanted}.")
-        return made
+    def _find(self, path: str) -> Any:
+        section, *names = path.split(".")
+        if section not in REFERABLE:
+            raise ValueError(f"${{{path}}} starts with no section; {suggest(section, REFERABLE)}")
+        if section in self.referred:
+            return _follow(self.referred[section], names, path)
+        node = self.sections[section]
+        # An unused dataset is never built, and an engine's optimizer may name a part of its network.
+        is_unfinished_model = section == "model" and node in self._building and names[:1] == ["network"]
+        if names and isinstance(node.written, dict) and (is_unfinished_model or not is_object(node.written)):
+            node = _follow(node.written, [names.pop(0)], path)
+        return _follow(self.build(node) if isinstance(node, Node) else node, names, path)
 
 
-class _Deferred:
-    """A call that the engine completes. Its refusals still name the key."""
-
-    def __init__(self, key: str, bound: Callable[..., Any]) -> None:
-        self.key = key
-        self.__wrapped__ = bound
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with blame(self.key):
-            return self.__wrapped__(*args, **kwargs)
-
-
-@dataclass
-class Stack(Node):
-    """A dataset, and the verbs that wrap it in turn."""
-
-    key: str
-    source: Node
-    verbs: list[tuple[str, Arguments]]
-
-    def dump(self) -> Any:
-        return [self.source.dump(), *({verb: arguments.dump()} for verb, arguments in self.verbs)]
-
-    def build(self, lookup: Lookup) -> Any:
-        dataset = self.source.build(lookup)
-        for number, (verb, arguments) in enumerate(self.verbs, 1):
-            with blame(f"{self.key}.{number}.{verb}"):
-                wrapped = dataset if isinstance(dataset, Dataset) else as_dataset(dataset)
-                dataset = arguments.bind(getattr(wrapped, verb), lookup)()
-        return dataset
-
-
-def follow(value: Any, names: list[str], path: str) -> Any:
+def _follow(value: Any, names: list[str], path: str) -> Any:
     """Go down a built object by items, parts of a split and public attributes."""
     for name in names:
         parts = value.keys() if isinstance(value, Mapping | SplitDataset) else ()
@@ -184,3 +123,33 @@ def follow(value: Any, names: list[str], path: str) -> Any:
             known = map(str, parts or (each for each in dir(value) if not each.startswith("_")))
             raise ValueError(f"${{{path}}} finds no {name!r}; {suggest(name, known)}")
     return value
+
+
+def refuse_explosion(config: dict[str, Any]) -> None:
+    """Refuse references that repeat one another until a few lines stand for gigabytes."""
+    sizes: dict[str, int] = {}
+
+    def size_at(path: str) -> int:
+        key, value = "", config
+        for name in path.split("."):
+            try:
+                key, value = join(key, name), value[int(name) if isinstance(value, list) else name]
+            except (LookupError, TypeError, ValueError):  # The rest of the path leads into a built object.
+                break
+        if key and key not in sizes:
+            sizes[key] = 1  # An object is shared, not repeated; a circle is refused when it is built.
+            if not is_object(value):
+                sizes[key] = sum(size_of(leaf, at) for at, leaf in leaves(value, key))
+        return sizes.get(key, 1)
+
+    def size_of(leaf: object, key: str) -> int:
+        paths = [path for escaped, path in REFERENCE.findall(str(leaf)) if not escaped]
+        size = 1 + len(str(leaf)) + sum(map(size_at, paths))
+        if size > _MOST_CHARACTERS:
+            raise ConfigError(
+                f"{key}: its references repeat to over {_MOST_CHARACTERS:,} characters; use fewer."
+            )
+        return size
+
+    for key, leaf in leaves(config):
+        size_of(leaf, key)

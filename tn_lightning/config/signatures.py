@@ -1,29 +1,32 @@
 """What a class or a function takes, and which kind of plugin belongs in each argument."""
 
+import functools
 import inspect
 import sys
 import types
 import typing
 from collections import abc
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from inspect import Parameter
 from typing import Any
 
+from .._internal.signatures import signature
 from ..kinds import KINDS
 
-_KIND_BY_NAME = {
-    "criterion": "criteria",
-    "optimizer": "optimizers",
-    "scheduler": "schedulers",
-    "network": "networks",
-    "meters": "meters",
-    **dict.fromkeys(("train", "val", "test", "predict", "dataset", "datasets", "others"), "datasets"),
-    **dict.fromkeys(("transform", "transforms", "augment", "fn", "load", "merge"), "transforms"),
-}
 SCALARS = (bool, int, float, str, type(None))
-LISTS = (list, abc.Sequence, abc.Iterable, abc.Collection)
+LISTS = (list, tuple, abc.Sequence, abc.Iterable, abc.Collection)
 MAPPINGS = (dict, abc.Mapping)
-_Parameter = inspect.Parameter
+
+_NAMES_BY_KIND = {
+    "criteria": ("criterion",),
+    "optimizers": ("optimizer",),
+    "schedulers": ("scheduler", "schedulers"),
+    "networks": ("network",),
+    "meters": ("meters", "val_meters"),
+    "datasets": ("train", "val", "test", "predict", "dataset", "datasets", "others"),
+    "transforms": ("transform", "transforms", "augment", "fn", "collate_fn", "load", "merge"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,23 +37,22 @@ class Slot:
         hint: The type of its value.
         kind: The kind of plugin that a bare name in it means, at any depth.
         default: The value that it has if left out, if any.
-        spread: Whether it is a `*parameter`.
     """
 
     hint: Any = Any
     kind: str | None = None
-    default: Any = _Parameter.empty
-    spread: bool = False
+    default: object = Parameter.empty
 
     @property
-    def required(self) -> bool:
-        """Whether it must be given."""
-        return self.default is _Parameter.empty and not self.spread
+    def members(self) -> tuple[Any, ...]:
+        """The alternatives of a union, or the one type."""
+        is_union = typing.get_origin(self.hint) in (typing.Union, types.UnionType)
+        return typing.get_args(self.hint) if is_union else (self.hint,)
 
     @property
-    def inner(self) -> "Slot":
-        """The place of an item in it."""
-        return Slot(kind=self.kind)
+    def origins(self) -> set[Any]:
+        """The alternatives without their arguments: `list` for `list[int]`."""
+        return {typing.get_origin(each) or each for each in self.members}
 
 
 @dataclass
@@ -61,52 +63,85 @@ class Signature:
         own: Those that it declares, in order.
         passed_on: Those of the parent classes that its `**options` reach.
         open: Whether it may take any others.
+        spread: The name of its `*parameter`.
     """
 
-    own: dict[str, Slot]
-    passed_on: dict[str, Slot]
-    open: bool
+    own: dict[str, Slot] = field(default_factory=dict)
+    passed_on: dict[str, Slot] = field(default_factory=dict)
+    open: bool = False
+    spread: str | None = None
+
+    @classmethod
+    def of(cls, target: Callable[..., object], kind: str | None = None) -> "Signature":
+        """Read the arguments of a target. Those of its `*parameter` are of its own `kind` unless typed."""
+        found = cls(open=True)
+        for level, (function, parameters) in enumerate(_constructors(target)):
+            for each in parameters:
+                slot = _slot(function, each)
+                if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                    (found.passed_on if level else found.own).setdefault(each.name, slot)
+                elif each.kind is each.VAR_POSITIONAL and not level:
+                    found.spread = each.name
+                    found.own[each.name] = Slot(types.GenericAlias(list, slot.hint), slot.kind or kind, ())
+            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+                found.open = False
+                break
+        return found
+
+    def missing(self, given: Mapping[str, object]) -> list[str]:
+        """List the arguments that have no default and are not given."""
+        return [name for name, at in self.own.items() if at.default is Parameter.empty and name not in given]
+
+    def bind(self, target: Callable[..., object], given: Mapping[str, Any]) -> functools.partial[Any]:
+        """Attach arguments to the target, where the `*parameter` is a list under its own name."""
+        named = dict(given)
+        if self.spread not in named:
+            return functools.partial(target, **named)
+        before = list(self.own)[: list(self.own).index(self.spread)]
+        positional = [*(named.pop(name, self.own[name].default) for name in before), *named.pop(self.spread)]
+        return functools.partial(target, *positional, **named)
 
 
-def signature(target: Any, kind: str | None, given: int = 0) -> Signature:
-    """Read the arguments of a target of some kind, after the first `given`."""
-    found = Signature({}, {}, open=True)
-    for level, (function, skip) in enumerate(_functions(target)):
-        try:
-            parameters = list(inspect.signature(function).parameters.values())[skip:]
-        except ValueError:  # Written in C.
-            break
-        for parameter in parameters[0 if level else given :]:
-            spread = parameter.kind is _Parameter.VAR_POSITIONAL
-            if parameter.kind is _Parameter.VAR_KEYWORD or parameter.name in found.own:
-                continue
-            hint = _hint(function, parameter)
-            slot = Slot(hint, _kind_of(parameter, hint), parameter.default)
-            if not level:
-                found.own[parameter.name] = (
-                    Slot(list[hint], slot.kind or kind, spread=True) if spread else slot  # type: ignore[valid-type]
-                )
-            elif not spread:
-                found.passed_on.setdefault(parameter.name, slot)
-        if not any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters):
-            found.open = False
-            break
-    return found
+def kind_of_class(cls: type) -> str | None:
+    """Return the kind that a class belongs to by descent."""
+    if any(parent.__module__ == "torch.utils.data.dataset" for parent in cls.__mro__):
+        return "datasets"
+    if cls.__module__ in ("builtins", "typing", "os", "pathlib"):
+        return None
+    return next((kind.name for kind in KINDS.values() if kind.base and kind.admits(cls)), None)
 
 
-def _functions(target: Any) -> Iterator[tuple[Any, int]]:
-    """Give a function, or a class's constructor and then its parents', with the count of `self`s."""
+def _constructors(target: Any) -> Iterator[tuple[object, list[Parameter]]]:
+    """Yield a function, or a class's constructor and then its parents', with the parameters after `self`."""
     if not inspect.isclass(target) or target.__init__ is object.__init__:
-        yield target, 0
+        functions, first = [target], 0
     elif "__new__" in vars(target) and "__init__" not in vars(target):  # As in torchmetrics' Accuracy.
-        yield target.__new__, 1
+        functions, first = [target.__new__], 1
     else:
-        yield from ((vars(each)["__init__"], 1) for each in target.__mro__[:-1] if "__init__" in vars(each))
+        functions, first = (
+            [vars(each)["__init__"] for each in target.__mro__[:-1] if "__init__" in vars(each)],
+            1,
+        )
+    for function in functions:
+        try:
+            parameters = signature(function).parameters
+        except ValueError:  # Written in C.
+            return
+        yield function, list(parameters.values())[first:]
 
 
-def _hint(function: Any, parameter: _Parameter) -> Any:
-    """Give a parameter's type, or Any where it has none or only a type checker can find it."""
-    if parameter.annotation is _Parameter.empty:
+def _slot(function: object, parameter: Parameter) -> Slot:
+    slot = Slot(_hint(function, parameter), None, parameter.default)
+    if slot.origins <= {*SCALARS, typing.Literal} or isinstance(slot.default, str):
+        return slot
+    by_name = (kind for kind, names in _NAMES_BY_KIND.items() if parameter.name in names)
+    kind = next(by_name, None) or next(filter(None, map(kind_of_class, _classes(slot.hint))), None)
+    return Slot(slot.hint, kind, slot.default)
+
+
+def _hint(function: object, parameter: Parameter) -> Any:
+    """Return a parameter's type, or Any where it has none or only a type checker can find it."""
+    if parameter.annotation is Parameter.empty:
         return Any
     holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
     module = sys.modules.get(getattr(function, "__module__", ""))
@@ -116,39 +151,10 @@ def _hint(function: Any, parameter: _Parameter) -> Any:
         return Any
 
 
-def members(hint: Any) -> tuple[Any, ...]:
-    """Give the alternatives of a union, or the one type."""
-    return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
-
-
-def origins(hint: Any) -> list[Any]:
-    """Give the alternatives without their arguments: `list` for `list[int]`."""
-    return [typing.get_origin(each) or each for each in members(hint)]
-
-
-def _classes(hint: Any) -> Iterator[type]:
-    """Give the classes of a value and of its items, and for a function those of its result."""
+def _classes(hint: object) -> Iterator[type]:
+    """Yield the classes of a value and of its items, and for a function those of its result."""
     arguments = typing.get_args(hint)
     if inspect.isclass(hint) and not arguments:
         yield hint
     for argument in arguments:
         yield from _classes(argument)
-
-
-def _kind_of(parameter: _Parameter, hint: Any) -> str | None:
-    if all(each in SCALARS or typing.get_origin(each) is typing.Literal for each in members(hint)):
-        return None
-    if isinstance(parameter.default, str):
-        return None
-    if parameter.name in _KIND_BY_NAME:
-        return _KIND_BY_NAME[parameter.name]
-    return next(filter(None, map(kind_of_class, _classes(hint))), None)
-
-
-def kind_of_class(cls: type) -> str | None:
-    """Give the kind that a class belongs to by descent."""
-    if any(parent.__module__ == "torch.utils.data.dataset" for parent in cls.__mro__):
-        return "datasets"
-    if cls.__module__ in ("builtins", "typing", "os", "pathlib"):
-        return None
-    return next((kind.name for kind in KINDS.values() if kind.base and kind.admits(cls)), None)

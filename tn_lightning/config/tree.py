@@ -10,7 +10,7 @@ _ARGUMENT_KEYS = ("init_args", "dict_kwargs")
 
 
 def normalised(node: Any) -> Any:
-    """Give a copy in which the arguments that LightningCLI nests under `init_args` stand beside the class."""
+    """Return a copy in which what LightningCLI nests under `init_args` stands beside the class."""
     if isinstance(node, list | tuple):
         return [normalised(each) for each in node]
     if not isinstance(node, Mapping):
@@ -24,7 +24,7 @@ def normalised(node: Any) -> Any:
     return flat
 
 
-def is_object(node: Any) -> bool:
+def is_object(node: object) -> bool:
     """Tell whether a node names a class or a function to call."""
     return isinstance(node, dict) and CLASS in node
 
@@ -34,6 +34,17 @@ def merge(base: Any, change: Any) -> Any:
 
     Mappings merge key by key and anything else replaces, as does an object of another class. The key
     `name+` appends to a list, and a mapping by position changes items of one.
+
+    Args:
+        base: A config as plain data.
+        change: The config that wins.
+
+    Returns:
+        The merged config.
+
+    Example:
+        >>> merge({"model": {"lr": 0.1, "sizes": [4]}}, {"model": {"sizes+": 8}})
+        {'model': {'lr': 0.1, 'sizes': [4, 8]}}
     """
     return _merge(base, normalised(change), "")
 
@@ -64,19 +75,26 @@ def _merge(base: Any, change: Any, key: str) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Give a list, where a lone item or nothing may stand for one."""
+    """Return a list, where a lone item or nothing may stand for one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def join(key: str, name: Any) -> str:
+def join(key: str, name: object) -> str:
     """Extend a dotted key."""
     return f"{key}.{name}" if key else str(name)
 
 
 def leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Give every plain value with its dotted key."""
+    """Yield every plain value with its dotted key."""
     if not isinstance(node, dict | list):
         yield key, node
         return
     for name, child in node.items() if isinstance(node, dict) else enumerate(node):
         yield from leaves(child, join(key, name))
+
+
+def differences(one: object, other: object) -> dict[str, tuple[Any, Any]]:
+    """Return both values of each dotted key in which two configs differ. An absent value is None."""
+    before, after = dict(leaves(one)), dict(leaves(other))
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: (then, now) for key, (then, now) in pairs.items() if then != now and repr(then) != repr(now)}

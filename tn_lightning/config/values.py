@@ -1,7 +1,10 @@
-"""Checking a plain value against an argument's type."""
+"""Checking a plain value against an argument's type.
+
+Only jsonargparse's registered types are left to it. It would read all other text again as YAML 1.1, in which
+"no" is false and "1:30" is 90.
+"""
 
 import contextlib
-import functools
 import inspect
 import os
 import re
@@ -11,120 +14,110 @@ from typing import Any
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
+from lightning_utilities.core.apply_func import apply_to_collection
 
 from .errors import ConfigError
-from .flags import Word
-from .signatures import LISTS, MAPPINGS, SCALARS, Slot, members, origins
+from .flags import Word, spelled
+from .signatures import LISTS, MAPPINGS, SCALARS, Slot
 from .tree import CLASS
 
+# The order in which a union's alternatives are tried: the flag 1 is an int before it is a float or text.
+_NARROWEST_FIRST = (bool, int, typing.Literal, float, str)
+_MISMATCH = object()
 
-def convert(value: Any, slot: Slot, key: str) -> Any:
-    """Give a value as the type that its slot asks for.
+
+def convert(value: object, slot: Slot, key: str) -> Any:
+    """Return a value as the type that its slot asks for.
 
     Raises:
         ConfigError: If it is of no such type.
     """
     if type(value) is type(slot.default) and value == slot.default:
         return value
-    if value == "" and os.PathLike in origins(slot.hint):  # As from a shell variable that is not set.
+    if value == "" and os.PathLike in slot.origins:  # As from a shell variable that is not set.
         raise ConfigError(f"{key}: the path is empty; give one, or . for the working folder.")
-    for hint in sorted(members(slot.hint), key=_rank):
-        for reading in (value.parsed(), str(value)) if isinstance(value, Word) else (value,):
-            try:
-                return _as(reading, hint, key)
-            except _MismatchError:
-                continue
+    for hint in sorted(slot.members, key=_rank):
+        for reading in _readings(value, slot):
+            if (converted := _as(reading, hint, key)) is not _MISMATCH:
+                return converted
     how = ""
-    if isinstance(value, int | float) and str in members(slot.hint):
+    if isinstance(value, int | float) and str in slot.origins:
         how = ", in quotes"
-    elif isinstance(value, dict) and any(map(_is_built, members(slot.hint))):
+    elif isinstance(value, dict) and slot.origins - {*SCALARS, *LISTS, os.PathLike, typing.Literal}:
         how = f"; a mapping that describes an object needs a {CLASS}"
-    raise ConfigError(f"{key}: {value!r:.60} is not allowed; give {name_of(slot.hint)}{how}.")
+    raise ConfigError(f"{key}: {value!r:.60} is not allowed; give {type_name(slot)}{how}.")
 
 
-def _is_built(hint: Any) -> bool:
-    origin = typing.get_origin(hint) or hint
-    return inspect.isclass(origin) and origin not in (*SCALARS, *LISTS, tuple, os.PathLike)
+def untyped(value: object) -> Any:
+    """Return plain data with each flag's word read as it is where no type says more."""
+    return apply_to_collection(value, Word, Word.parsed)
 
 
-def _rank(hint: Any) -> int:
-    """Order alternatives so that none claims what an earlier one reads better: 1 is an int before a float."""
-    narrow = hint in (bool, int, type(None)) or typing.get_origin(hint) is typing.Literal
-    return 0 if narrow else 1 if hint is float else 2 if hint is str else 3
-
-
-class _MismatchError(Exception):
-    """A value is not of one of the alternatives."""
-
-
-def _as(value: Any, hint: Any, key: str) -> Any:
-    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin in LISTS or origin is tuple:
-        _require(isinstance(value, list))
-        if origin is not tuple or len(arguments) == 0 or arguments[-1] is ...:
-            arguments = (arguments or (Any,))[:1] * len(value)
-        _require(len(arguments) == len(value))
-        items = [convert(item, Slot(arguments[n]), f"{key}.{n}") for n, item in enumerate(value)]
-        return tuple(items) if origin is tuple else items
-    if origin in MAPPINGS:
-        _require(isinstance(value, dict))
-        slot = Slot(arguments[1] if arguments else Any)
-        return {name: convert(item, slot, f"{key}.{name}") for name, item in value.items()}
-    if origin is typing.Literal:
-        _require(any(type(value) is type(each) and value == each for each in arguments))
-    elif origin in SCALARS:
-        _require(type(value) is origin or (origin is float and type(value) is int))
-        return float(value) if origin is float else value
-    elif origin is abc.Callable or origin is type:
-        _require(callable(value))
-    elif origin is os.PathLike:
-        _require(isinstance(value, str))
-    elif origin is torch.Tensor:
-        return _tensor(value)
-    elif inspect.isclass(origin) and origin not in (Any, object):
-        return _instance(value, origin)
-    return value
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise _MismatchError
-
-
-def _tensor(value: Any) -> torch.Tensor:
-    _require(isinstance(value, list))
-    try:
-        return torch.tensor(value, dtype=torch.get_default_dtype())
-    except (TypeError, ValueError):
-        raise _MismatchError from None
-
-
-def _instance(value: Any, cls: type) -> Any:
-    """Read a dtype, or a path, an enum, a time span or whatever else is registered with jsonargparse."""
-    _require(isinstance(value, str))
-    if cls is torch.dtype:
-        value = getattr(torch, value.removeprefix("torch."), None)
-    else:
-        with contextlib.suppress(ArgumentError, ValueError, TypeError):
-            value = _parser(cls).parse_object({"value": value})["value"]
-    _require(type(value) is not str and isinstance(value, cls))
-    return value
-
-
-@functools.cache
-def _parser(cls: type) -> ArgumentParser:
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--value", type=cls)
-    return parser
-
-
-def name_of(hint: Any) -> str:
-    """Write a type shortly."""
+def type_name(slot: Slot) -> str:
+    """Write a slot's type shortly."""
     names: list[str] = []
-    for each in members(hint):
+    for each in slot.members:
         if typing.get_origin(each) is typing.Literal:
             names += map(str, typing.get_args(each))
         else:
             name = each.__name__ if inspect.isclass(each) and not typing.get_args(each) else str(each)
             names.append(re.sub(r"\b(\w+\.)+(?=\w)", "", name).replace("NoneType", "null"))
     return " or ".join(dict.fromkeys(names))
+
+
+def _rank(hint: object) -> int:
+    return [*_NARROWEST_FIRST, origin := typing.get_origin(hint) or hint].index(origin)
+
+
+def _readings(value: object, slot: Slot) -> list[object]:
+    """List what a value may mean. `no` and `1_000` are text, unless the slot says otherwise."""
+    types = {type(slot.default)} if slot.hint is Any else slot.origins
+    if (
+        isinstance(value, str)
+        and types & {bool, int, float}
+        and (isinstance(value, Word) or str not in types)
+    ):
+        return [spelled(value), str(value)]
+    return [value.parsed(), str(value)] if isinstance(value, Word) else [value]
+
+
+def _as(value: Any, hint: Any, key: str) -> object:
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in LISTS and isinstance(value, list):
+        if origin is not tuple or not arguments or arguments[-1] is ...:
+            arguments = (arguments or (Any,))[:1] * len(value)
+        if len(arguments) != len(value):
+            return _MISMATCH
+        items = [convert(item, Slot(arguments[n]), f"{key}.{n}") for n, item in enumerate(value)]
+        return tuple(items) if origin is tuple else items
+    if origin in MAPPINGS and isinstance(value, dict):
+        slot = Slot(arguments[1] if arguments else Any)
+        return {name: convert(item, slot, f"{key}.{name}") for name, item in value.items()}
+    if origin is float and type(value) is int:
+        return float(value)
+    if origin is typing.Literal:
+        fits = any(type(value) is type(each) and value == each for each in arguments)
+    elif origin in (*SCALARS, *LISTS, *MAPPINGS, os.PathLike):
+        fits = type(value) is (str if origin is os.PathLike else origin)
+    elif origin in (abc.Callable, type):
+        fits = callable(value)
+    elif inspect.isclass(origin) and origin not in (Any, object):
+        return _instance(untyped(value), origin)
+    else:
+        fits = True
+    return untyped(value) if fits else _MISMATCH
+
+
+def _instance(value: object, cls: type) -> object:
+    """Read a tensor, a dtype, or a path, an enum, a time span or another of jsonargparse's types."""
+    made: object = None
+    with contextlib.suppress(ArgumentError, ValueError, TypeError):
+        if cls is torch.Tensor and isinstance(value, list):
+            made = torch.tensor(value, dtype=torch.get_default_dtype())
+        elif cls is torch.dtype and isinstance(value, str):
+            made = getattr(torch, value.removeprefix("torch."), None)
+        elif isinstance(value, str):
+            parser = ArgumentParser(exit_on_error=False)
+            parser.add_argument("--value", type=cls)
+            made = parser.parse_object({"value": value})["value"]
+    return made if made is not None and type(made) is not str and isinstance(made, cls) else _MISMATCH

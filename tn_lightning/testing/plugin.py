@@ -1,16 +1,13 @@
 """Running the right check for an installed plugin."""
 
 import copy
-import functools
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import registry, testing
-from ..config.nodes import Arguments, Value
-from ..config.signatures import signature
-from ..kinds import KINDS
+from ..config.factories import config_signature, factory
 from .examples import Example, builtin_example, default_example
 from .promises import promise, require, sandbox
 
@@ -81,15 +78,9 @@ def _example(entry: registry.Entry, plugin: Any, folder: Path) -> Example:
 
 
 def _maker(kind: str, plugin: Any, given: dict[str, Any]) -> Callable[..., Any]:
-    takes = signature(plugin, kind, KINDS[kind].given)
-    missing = [
-        name for name, slot in takes.own.items() if slot.required and name not in (*given, "total_steps")
-    ]
-    require(not missing, f"It needs {', '.join(missing)}; give the plugin an `example`, or pass --arguments.")
-
-    def bind() -> functools.partial[Any]:
-        # An engine trains the network that it is given, so each gets its own.
-        fresh = copy.deepcopy(given) if kind == "engines" else given
-        return Arguments(takes, {name: Value(None, value) for name, value in fresh.items()}).bind(plugin, str)
-
-    return bind() if KINDS[kind].given else lambda: bind()()
+    takes = config_signature(plugin, kind)
+    missing = ", ".join(takes.missing(given))
+    require(not missing, f"It needs {missing}; give the plugin an `example`, or pass --arguments.")
+    if kind == "engines":  # An engine trains the network that it is given, so each gets its own.
+        return lambda: takes.bind(plugin, copy.deepcopy(given))()
+    return factory(bound := takes.bind(plugin, given), kind, "The plugin") or bound
