@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.log.helpers import TOKEN, Server, rows
+from tests.log.helpers import ROOT, TOKEN, Server, rows
+from tn_lightning import RemoteLog
 from tn_lightning.cli.log_server import main
 from tn_lightning.log.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
 
@@ -113,6 +115,19 @@ def test_a_retry_is_stored_once_even_across_a_kill_in_the_middle_of_a_line(serve
     assert server.records("a") == [{"n": n} for n in range(1, 6)]
 
 
+def test_the_files_of_format_1_open_whole():
+    stored = ROOT / "tests/fixtures/format-1/log-server"
+    shutil.copytree(stored / "served", "served")
+    with Server("served") as server:
+        assert json.loads(server.request("GET", "/logs")[1]) == ["default", "sweep-3"]
+        for file in (stored / "served").iterdir():
+            assert server.post(file.stem, rows(file)) == 200  # All of them are repeats.
+            assert server.request("GET", f"/logs/{file.stem}") == (200, file.read_bytes())
+        shutil.copytree(stored / "unsent", f"unsent-logs/127.0.0.1_{server.port}")
+        assert RemoteLog(name="sweep-3", url=server.url, token=TOKEN).wait()
+    assert [record["loss"] for record in server.records("sweep-3")] == [0.5, 0.25, 0.125]
+
+
 def test_a_token_file_may_come_from_a_windows_editor():
     Path("token").write_bytes(b"\xef\xbb\xbffrom-a-file \r\n\r\n")
     with Server("logs", "--token-file", "token") as server:
@@ -145,6 +160,6 @@ def test_mistakes_at_the_start_get_one_line(server, capsys, monkeypatch):
 
 
 def test_the_server_needs_no_torch_and_the_sender_no_aiohttp():
-    for module, absent in [("command, tn_lightning.log.server", "torch lightning"), ("sender", "aiohttp")]:
+    for module, absent in [("remote.server, tn_lightning.cli.log_server", "torch lightning"), ("remote.sender", "aiohttp")]:
         code = f"import sys, tn_lightning.log.{module}; print(*set({absent.split()}) & set(sys.modules))"
         assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
