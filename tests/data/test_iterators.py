@@ -429,6 +429,7 @@ def test_an_error_from_a_worker_keeps_its_attributes_and_is_not_taken_for_the_lo
 
     with pytest.raises(RuntimeError, match=r"^DataLoader timed out"):
         list(tnl.ParallelDatasetIterator(loading(fail), timeout=20))
-    with pytest.raises(FileNotFoundError, match="In worker process") as caught:
+    with pytest.raises(FileNotFoundError) as caught:
         list(tnl.ParallelDatasetIterator(tnl.ListDataset(["missing"], open)))
     assert caught.value.filename == "missing"
+    assert "Traceback" in str(caught.value.__cause__)

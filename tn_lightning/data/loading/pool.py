@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
+from ..._internal.messages import modules_of
 from ..._internal.pickling import Parcel
 from ..._internal.rng import derive_seed
 from ..._internal.tree import map_tensors
@@ -26,6 +27,10 @@ R = TypeVar("R")
 
 # How long a worker may go on with its task once its result is no longer wanted.
 GRACE_SECONDS = 0.5
+
+
+class WorkerTraceback(Exception):
+    """The traceback that an error had in its worker process."""
 
 
 class Pool:
@@ -73,8 +78,8 @@ class Pool:
             if 0 < self._timeout <= time.monotonic() - asked:
                 raise timed_out(self._timeout, busy) from None
             raise RuntimeError(f"A worker process died. {str(error).strip()}{_listed(busy)}") from error
-        if result.failed:
-            raise result.value
+        if result.traceback is not None:
+            raise result.value from WorkerTraceback(result.traceback)
         return result.value
 
 
@@ -112,8 +117,8 @@ class _Sampler:
 class _Result:
     """A worker's result or error. It is pickled at once: the queue's thread would drop a faulty one."""
 
-    def __init__(self, value: object, failed: bool = False) -> None:
-        self.parcel, self.failed = Parcel(value), failed
+    def __init__(self, value: object, traceback: str | None = None) -> None:
+        self.parcel, self.traceback = Parcel(value), traceback
 
     @functools.cached_property
     def value(self) -> Any:
@@ -148,7 +153,7 @@ class _Job(torch.utils.data.Dataset):
                     reseed_generators(self.load, derive_seed(seed, worker.id))
             return _Result(self.load(task))
         except Exception as error:
-            return _Result(_sendable(error, worker.id), failed=True)
+            return _Result(_sendable(error), f"in worker {worker.id}:\n{traceback.format_exc().rstrip()}")
         finally:
             busy_with[worker.id] = -1
 
@@ -158,13 +163,13 @@ class _Job(torch.utils.data.Dataset):
         return vars(self)
 
 
-def _sendable(error: Exception, worker: int) -> Exception:
-    """Return the error with its traceback as a note, or a RuntimeError if it cannot be pickled."""
+def _sendable(error: Exception) -> Exception:
+    """Return the error as it comes out of a pickle, or a RuntimeError if it does not."""
     try:
         sent = pickle.loads(pickle.dumps(error))
     except Exception:
         sent = RuntimeError(f"{type(error).__name__}: {error}")
-    sent.add_note(f"In worker process {worker}:\n{''.join(traceback.format_exception(error)).rstrip()}")
+    sent.__notes__, sent.worker_modules = getattr(error, "__notes__", []), modules_of(error)
     return sent
 
 
