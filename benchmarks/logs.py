@@ -25,8 +25,8 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 
 import tn_lightning as tnl
 from benchmarks.harness import duration, machine, race, table
-from tn_lightning.log.connection import Connection
-from tn_lightning.log.protocol import TOKEN_VARIABLE
+from tn_lightning.log.remote.connection import Connection
+from tn_lightning.log.remote.protocol import TOKEN_VARIABLE
 
 SERVE = "import sys; from tn_lightning.cli.log_server import main; main(sys.argv[1:])"
 STEPS = itertools.count()

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.log.helpers import TOKEN, Server
-from tn_lightning.log.protocol import TOKEN_VARIABLE
+from tn_lightning.log.remote.protocol import TOKEN_VARIABLE
 
 
 @pytest.fixture

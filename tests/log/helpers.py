@@ -11,7 +11,7 @@ from pathlib import Path
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from tn_lightning.log.protocol import TOKEN_VARIABLE
+from tn_lightning.log.remote.protocol import TOKEN_VARIABLE
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "a-token-for-these-tests"

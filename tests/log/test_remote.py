@@ -16,8 +16,8 @@ import torch
 
 from tests.log.helpers import TOKEN, Server, rows, until
 from tn_lightning import JsonView, RemoteLog
-from tn_lightning.log.connection import Connection, UnavailableError
-from tn_lightning.log.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
+from tn_lightning.log.remote.connection import Connection, UnavailableError
+from tn_lightning.log.remote.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
 
 
 def send(log, numbers):

@@ -13,7 +13,7 @@ import pytest
 from tests.log.helpers import ROOT, TOKEN, Server, rows
 from tn_lightning import RemoteLog
 from tn_lightning.cli.log_server import main
-from tn_lightning.log.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
+from tn_lightning.log.remote.protocol import MAX_REQUEST_BYTES, TOKEN_VARIABLE
 
 
 def entry(seq, writer="w"):
@@ -160,6 +160,9 @@ def test_mistakes_at_the_start_get_one_line(server, capsys, monkeypatch):
 
 
 def test_the_server_needs_no_torch_and_the_sender_no_aiohttp():
-    for module, absent in [("remote.server, tn_lightning.cli.log_server", "torch lightning"), ("remote.sender", "aiohttp")]:
+    for module, absent in [
+        ("remote.server, tn_lightning.cli.log_server", "torch lightning"),
+        ("remote.sender", "aiohttp"),
+    ]:
         code = f"import sys, tn_lightning.log.{module}; print(*set({absent.split()}) & set(sys.modules))"
         assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

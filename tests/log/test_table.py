@@ -129,7 +129,7 @@ def test_a_pickled_closure_refers_to_the_network_that_travels_with_it():
 
 
 def test_only_ranks_of_one_job_are_silent(monkeypatch):
-    monkeypatch.setattr("lightning.pytorch.utilities.rank_zero_only.rank", 1)
+    monkeypatch.setenv("SLURM_PROCID", "1")  # Such tasks may be separate experiments.
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     log = Log(on_flush=[JsonView("first"), JsonView("every", every_rank=True)])
     log.set(task=1).flush()

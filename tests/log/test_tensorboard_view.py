@@ -10,8 +10,8 @@ from tests.log.helpers import curve, events
 from tn_lightning import Log, TensorBoardView
 
 
-def run(points):
-    with Log(on_flush=TensorBoardView("tb")) as log:
+def run(points, **options):
+    with Log(on_flush=TensorBoardView("tb", **options)) as log:
         for step, values in points:
             log.set(values).flush(step)
 
@@ -34,8 +34,8 @@ def test_each_kind_of_value_is_readable_straight_after_the_flush():
 def test_text_is_not_rendered_and_messages_are_all_kept():
     from tensorboard.plugin_util import markdown_to_safe_html
 
-    for _ in range(2):
-        with Log(on_flush=TensorBoardView("tb")) as log:
+    with Log(on_flush=TensorBoardView("tb")) as log:
+        for _ in range(2):
             log.status("a\r\n\n![x](y) <b>*bold*</b>")
     texts = events("tb").Tensors("status/text_summary")
     assert [text.step for text in texts] == [0, 1]
@@ -43,18 +43,26 @@ def test_text_is_not_rendered_and_messages_are_all_kept():
     assert html == "<pre><code>a\n\n![x](y) &lt;b&gt;*bold*&lt;/b&gt;\n</code></pre>"
 
 
-def test_records_without_a_step_count_on_through_a_dozen_runs():
-    for value in range(12):
-        run([(None, {"loss": value})])
-    assert curve("tb", "loss") == [(step, step) for step in range(12)]
+def test_records_without_a_step_are_counted():
+    run([(None, {"loss": value}) for value in range(3)])
+    run([(None, {"loss": value}) for value in range(3, 5)], purge_step=3)
+    assert curve("tb", "loss") == [(step, step) for step in range(5)]
+
+
+def test_a_new_run_in_a_used_folder_hides_nothing():
+    run([(step, {"loss": 0}) for step in range(4)])
+    run([(step, {"loss": 1 + fold}) for fold in range(2) for step in (1, 2)])
+    assert curve("tb", "loss") == [(step, 0) for step in range(4)]
+    assert curve("tb/run_1", "loss") == [(1, 1), (2, 1)]
+    assert curve("tb/run_2", "loss") == [(1, 2), (2, 2)]
 
 
 def test_repeated_steps_replace_the_earlier_ones_even_after_a_kill():
     run([(step, {"loss": 1, "rare": 1} if step % 4 == 0 else {"loss": 1}) for step in range(6)])
     (file,) = Path("tb").iterdir()
     file.write_bytes(file.read_bytes()[:-3])
-    run([(step, {"loss": 2}) for step in (3, 4)])
-    run([(4, {"loss": 3})])
+    run([(step, {"loss": 2}) for step in (3, 4)], purge_step=3)
+    run([(4, {"loss": 3})], purge_step=4)
     assert curve("tb", "loss") == [(0, 1), (1, 1), (2, 1), (3, 2), (4, 3)]
     assert curve("tb", "rare") == [(0, 1)]
 

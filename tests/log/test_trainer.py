@@ -81,12 +81,49 @@ def test_a_resumed_run_appends_and_its_curves_go_on():
     assert curve("tb", "val/error@5") == [(3, 25), (7, 25), (11, 25)]
     assert [image.step for image in events("tb").Images("picture")] == list(range(12))
 
-    for _ in range(2):  # A fresh Trainer evaluates at step 0.
-        trainer(log()).validate(Model(), verbose=False)
-        trainer(log()).test(Model(), verbose=False)
+    trainer(log()).validate(Model(), verbose=False)  # A fresh Trainer evaluates at step 0.
     assert curve("tb", "train/loss") == expected
-    assert [step for step, _ in curve("tb", "val/error@5")] == [3, 7, 11, 12, 13]
-    assert curve("tb", "epoch")[-1] == (11, 2)
+    assert curve("tb", "val/error@5") == [(3, 25), (7, 25), (11, 25)]
+    assert curve("tb/run_1", "val/error@5") == [(0, 25)]
+
+
+@pytest.mark.filterwarnings("ignore:The dirpath has changed")
+def test_a_resumed_run_hides_its_own_tail_and_nothing_of_another_run():
+    def fit(offset, log=None, ckpt_path=None):
+        keep = ModelCheckpoint(f"saved{offset}", filename="{epoch}", save_top_k=-1)
+        running = trainer(
+            log or Log(on_flush=TensorBoardView("tb")),
+            callbacks=[keep],
+            limit_train_batches=4 if ckpt_path is None else 2,
+        )
+        running.fit(Model(offset, picture=True), ckpt_path=ckpt_path)
+        return running
+
+    def offsets(run):
+        return [value - step for step, value in curve(run, "train/loss")]
+
+    fit(20, fit(10).logger).save_checkpoint("by-hand.ckpt")  # One Log serves two new runs.
+    fit(30)
+    assert [offsets(run) for run in ("tb", "tb/run_1", "tb/run_2")] == [[10] * 8, [20] * 8, [30] * 8]
+    fit(40, ckpt_path="saved20/epoch=0.ckpt")
+    assert [offsets(run) for run in ("tb", "tb/run_1", "tb/run_2")] == [
+        [10] * 8,
+        [20] * 4 + [40] * 2,
+        [30] * 8,
+    ]
+    assert [image.step for image in events("tb").Images("picture")] == list(range(8))
+    trainer(Log(on_flush=TensorBoardView("tb")), max_epochs=3).fit(Model(50), ckpt_path="by-hand.ckpt")
+    assert offsets("tb/run_3") == [50] * 4
+
+
+def test_a_fresh_trainer_evaluates_after_the_curves_of_the_same_log():
+    log = Log(on_flush=TensorBoardView("tb"))
+    trainer(log).fit(Model())
+    for _ in range(2):
+        trainer(log).validate(Model(), verbose=False)
+        trainer(log).test(Model(), verbose=False)
+    assert [step for step, _ in curve("tb", "val/error@5")] == [3, 7, 8, 9]
+    assert curve("tb", "epoch")[-1] == (7, 1)
 
 
 def test_validation_batches_counted_afresh_do_not_wipe_the_curves():

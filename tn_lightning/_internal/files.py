@@ -30,7 +30,7 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 
 
 def map_file(file: BinaryIO, length: int) -> np.ndarray:
-    """Give a file's first bytes as a copy-on-write array: torch has no read-only tensors."""
+    """Return a file's first bytes as a copy-on-write array: torch has no read-only tensors."""
     if length == 0:
         return np.empty(0, np.uint8)
     if sys.platform == "win32":
@@ -55,7 +55,7 @@ class Location(NamedTuple):
 
 
 def locate(array: np.ndarray) -> Location | None:
-    """Give the location of a `numpy.memmap`, or a view of one, whose contents are those of its file."""
+    """Return the location of a `numpy.memmap`, or a view of one, whose contents are those of its file."""
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..log.protocol import DEFAULT_PORT, TOKEN_VARIABLE, find_token
+from ..log.remote.protocol import DEFAULT_PORT, TOKEN_VARIABLE, find_token
 
 _PROGRAM = "tn-lightning log-server"
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> int:
-    """Run the server until it is stopped, and give the exit status."""
+    """Run the server until it is stopped, and return the exit status."""
     parser = _parser()
     options = parser.parse_args(argv)
     if options.token is not None:
@@ -68,7 +68,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _serve(options: argparse.Namespace) -> None:
-    from ..log.server import make_app, serve
+    from ..log.remote.server import make_app, serve
 
     folder = options.folder.absolute()
     token, source = _token(options.token_file, folder)
@@ -93,7 +93,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _token(file: Path | None, folder: Path) -> tuple[str, str]:
-    """Give the token, and where users find it."""
+    """Return the token, and where users find it."""
     if token := find_token(None, file):
         return token, str(file or TOKEN_VARIABLE)
     file = folder / ".token"

@@ -70,6 +70,10 @@ class JsonView(_LineView):
         path: The file to append to. Standard output if None.
         keys: The keys to write, where `*` stands for any text. All of the Log's if None.
         every_rank: Write in every process of a distributed job, and not on rank 0 alone.
+
+    Example:
+        >>> tnl.Log(on_flush=tnl.JsonView()).set(loss=float("nan")).flush(step=3)
+        {"step": 3, "loss": "NaN"}
     """
 
     def write(self, record: Record) -> None:
@@ -90,6 +94,11 @@ class TextView(_LineView):
             value. A value that its format string does not suit, such as None, is written as it is.
         separator: What stands between two fields.
         every_rank: Write in every process of a distributed job, and not on rank 0 alone.
+
+    Example:
+        >>> view = tnl.TextView(format={"error": "{:.1f}%"})
+        >>> tnl.Log(on_flush=view).set(loss=0.25, error=7.31).flush()
+        loss 0.25 | error 7.3%
     """
 
     def __init__(
@@ -135,6 +144,10 @@ class StatusView(_LineView):
     Args:
         path: The file to append to. Standard output if None.
         every_rank: Write in every process of a distributed job, and not on rank 0 alone.
+
+    Example:
+        >>> tnl.Log(on_set=tnl.StatusView()).status("training starts")
+        2... | training starts
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, every_rank: bool = False) -> None:

@@ -1,15 +1,15 @@
 """Declared keys, and the watch for those that the Trainer never logs."""
 
-import difflib
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._internal.messages import suggest
+
 # The Trainer adds these to other values; on their own they make no record.
 POSITION = frozenset({"step", "epoch"})
 _STAGES = frozenset({"train", "val", "test"})
-_MOST_LAYOUTS = 64
 
 
 class UndeclaredKeyError(KeyError, ValueError):
@@ -30,17 +30,11 @@ class Keys:
                 raise TypeError(f"{owner}: keys must be strings, not {name!r}; views go in on_flush=[...].")
         starred = {name: re.escape(name).replace(r"\*", ".*") for name in self.names if "*" in name}
         self._patterns = {name: re.compile(pattern, re.DOTALL) for name, pattern in starred.items()}
-        self._declared_by: dict[str, str | None] = {}
-        self._arranged: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._order = {name: place for place, name in enumerate(self.names)}
+        self._order = {name: position for position, name in enumerate(self.names)}
 
     def declaration(self, key: str) -> str | None:
-        """Give the declared name that admits a key, if there is one."""
-        try:
-            return self._declared_by[key]
-        except KeyError:
-            found = self._declared_by[key] = next(self.matches(key), None)
-            return found
+        """Return the declared name that admits a key, if there is one."""
+        return next(self.matches(key), None)
 
     def matches(self, key: str) -> Iterator[str]:
         """Iterate over all the declared names that admit a key, its own name first."""
@@ -53,25 +47,16 @@ class Keys:
         """Raise unless a key is declared."""
         if self.declaration(key) is None:
             raise UndeclaredKeyError(
-                f"{owner}: {key!r} is not among the declared keys {list(self.names)}"
-                f"{_guess(str(key), self.names)}. Add it to the Log's keys, or give none to take every key."
+                f"{owner}: {key!r} is not among the declared keys; {_suggest(key, self.names)} "
+                "Add it to the Log's keys, or give none to take every key."
             )
 
-    def arrange(self, keys: Iterable[str]) -> tuple[str, ...]:
-        """Give the step and the declared among some keys, in the order declared."""
-        keys = tuple(keys)
-        if (arranged := self._arranged.get(keys)) is None:
-            places = {key: self._order[name] for key in keys if (name := self.declaration(key)) is not None}
-            if "step" in keys:
-                places["step"] = -1
-            if len(self._arranged) >= _MOST_LAYOUTS:
-                self._arranged.clear()
-            arranged = self._arranged[keys] = tuple(sorted(places, key=places.__getitem__))
-        return arranged
-
     def select(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Give the step and the declared values, in the order declared."""
-        return {key: values[key] for key in self.arrange(values)}
+        """Return the step and the declared values, in the order declared."""
+        order = {key: self._order[name] for key in values if (name := self.declaration(key)) is not None}
+        if "step" in values:
+            order["step"] = -1
+        return {key: values[key] for key in sorted(order, key=order.__getitem__)}
 
 
 class Arrivals:
@@ -124,8 +109,11 @@ def _stages(key: str) -> frozenset[str]:
     return _STAGES.intersection(re.split(r"[\W_]", key))
 
 
+def _suggest(key: str, candidates: Iterable[str]) -> str:
+    return suggest(repr(key), map(repr, candidates))
+
+
 def _guess(key: str, candidates: Iterable[str]) -> str:
-    candidates = list(candidates)
-    close = difflib.get_close_matches(key, candidates, n=1, cutoff=0.75)
-    close = close or [name for name in candidates if key in re.split(r"[\W_]", name)]
-    return f" (did you mean {close[0]!r}?)" if close else ""
+    """Return a remark on the candidates that look like the key, or nothing if none does."""
+    advice = _suggest(key, candidates)
+    return f" ({advice})" if advice.endswith("?") else ""

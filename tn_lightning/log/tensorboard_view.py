@@ -1,22 +1,17 @@
 """The view that writes TensorBoard's event files."""
 
 import os
-import time
-import uuid
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG
 from torch.utils.tensorboard import SummaryWriter, summary
 
-from .._internal import tensorboard as summaries
-from .event_files import cut, event_files, last_steps, read_events
+from .._internal.tensorboard import add_event, verbatim
+from .tensorboard_run import Runs
 from .view import LogView, Record
 
 _MOST_CURVES = 32
@@ -26,144 +21,118 @@ class TensorBoardView(LogView):
     """Writes records, status messages and hyperparameters for TensorBoard.
 
     A number becomes a curve and a string becomes text. A dict, or a list of up to 32 items, gives a tag for
-    each item, and a longer list or a matrix gives a histogram. Records without a step are counted on from
-    where the folder ends. When a resumed run repeats steps, its points replace the earlier ones.
+    each item, and a longer list or a matrix gives a histogram. Records without a step are counted.
+
+    The first run writes into the folder, and later ones into `run_1`, `run_2` and so on inside it. A Trainer
+    that resumes goes on with the checkpoint's run, and replaces its points from the checkpoint's step on.
 
     Args:
-        path: The folder of this run. Give each run its own.
+        path: The folder.
+        purge_step: For a loop of your own that resumes: go on with the run in `path` from this step.
+
+    Example:
+        >>> for loss in (0.5, 0.25):
+        ...     with tnl.Log(on_flush=tnl.TensorBoardView("curves")) as log:
+        ...         log.set(loss=loss).flush(step=0)
+        >>> os.path.isdir("curves/run_1")
+        True
     """
 
     folder: Path
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, purge_step: int | None = None) -> None:
         if "://" in os.fspath(path):
             raise ValueError(f"TensorBoardView: {path} is not a local folder; use a TensorBoardLogger there.")
         self.folder = Path(path).expanduser().absolute()
         self._hyperparameters: dict[str, Any] = {}
-        self._session: _Session | None = None
+        self._runs = Runs(self.folder)
+        self._turn_to(None if purge_step is None else self.folder, purge_step)
+
+    def _turn_to(self, run: Path | None, purge_step: int | None = None) -> None:
+        self._runs.turn_to(run, purge_step)
+        self._first_step = purge_step or 0
+        self._step, self._counting = self._first_step - 1, True
+        self._ends: dict[str, int] = {}  # The last step of each key.
+        self._messages = 0
+        self._trained = self._described = False
 
     @property
     def writer(self) -> SummaryWriter:
         """The SummaryWriter, for images, histograms and the like. A Log gives it as its `experiment`."""
-        return self._open().writer
+        return self._runs.writer()
 
-    def _open(self) -> "_Session":
-        # A forked process has the writer but not its thread.
-        if self._session is None or self._session.process != os.getpid():
-            self._session = _Session(self.folder)
-        return self._session
+    def restart(self) -> None:
+        """Begin a new run, if this one has got beyond step 0. A Log calls this when a new training starts."""
+        if self._trained:
+            self._turn_to(None)
+            self._runs.writer()  # Callers may hold it already.
+
+    def resume(self, checkpoint: str | os.PathLike[str], step: int) -> None:
+        """Go on with a checkpoint's run, or begin a new one if that is unknown. A Log calls this."""
+        run = self._runs.owner(checkpoint)
+        self._turn_to(run, None if run is None else step)
+        self._runs.writer()  # Callers may hold it already.
+
+    def claim(self, checkpoints: Iterable[str]) -> None:
+        """Note checkpoints as this run's own, for `resume` to find it by. A Log calls this."""
+        self._runs.claim(checkpoints)
 
     def write(self, record: Record) -> None:
-        values = [item for key, value in record.items() if key != "step" for item in _summaries(key, value)]
-        step = record.get("step")
-        self._open().add(values, None if step is None else int(step), record.evaluation)
+        values = {key: value for key, value in record.items() if key != "step"}
+        self._counting &= "step" not in record
+        step = int(record.get("step", self._step + self._counting))
+        keys = values.keys() - {"epoch"}
+        if record.evaluation:
+            # A fresh Trainer evaluates at step 0, and a resumed one counts its validation batches anew.
+            if self._ends.get("epoch", self._first_step - 1) > step:
+                values.pop("epoch", None)
+            end = max((self._ends.get(key, self._first_step - 1) for key in keys), default=step)
+            step = end + 1 if end > step else step
+        elif any(self._ends.get(key, step) > step for key in keys):
+            self._turn_to(None)
+        self._step = step
+        self._ends.update(dict.fromkeys(values, step))
+        self._trained |= step > 0 and not record.evaluation
+        writer = self.writer
+        for key, value in values.items():
+            _add(writer, key, value, step)
+        writer.flush()
 
     def status(self, message: str, time: datetime) -> None:
-        self._open().add_message(_text("status", message))
+        # TensorBoard keeps one text a step, so messages have a count of their own.
+        _add(self.writer, "status", message, self._first_step + self._messages)
+        self._messages += 1
+        self.writer.flush()
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
         self._hyperparameters.update(_flattened(values))
 
     def close(self) -> None:
-        # Last, and only if nobody has used the writer for it: TensorBoard shows a run's first set alone.
-        if self._hyperparameters:
-            self.writer.flush()
-            if SESSION_START_INFO_TAG not in last_steps(event_files(self.folder)):
-                # Without the first part, a list of metrics, TensorBoard shows every curve's last value.
-                for part in summary.hparams(self._hyperparameters, {})[1:]:
-                    self._open().add_event(Event(summary=part))
-            self._hyperparameters = {}
-        if self._session is not None:
-            self._session.close()
-            self._session = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_session": None}
+        # Last, since TensorBoard shows a run's first set alone, and an engine writes a fuller one.
+        if self._hyperparameters and not self._described:
+            # Without the first part, a list of metrics, TensorBoard shows every curve's last value.
+            for part in summary.hparams(self._hyperparameters, {})[1:]:
+                add_event(self.writer, Event(summary=part))
+            self._described = True
+        self._hyperparameters = {}
+        self._runs.close()
 
 
-class _Session:
-    """One event file, placed after those that the folder already holds."""
-
-    def __init__(self, folder: Path) -> None:
-        earlier = event_files(folder)
-        self._earlier = last_steps(earlier)
-        self._message = self._earlier.pop("status/text_summary", -1)
-        self._last = dict(self._earlier)
-        self._step = max(self._last.values(), default=-1)
-        self._counting = True
-        self.process = os.getpid()
-        self._create(folder)
-        if earlier and self._file < earlier[-1]:
-            # Files are read in the order of their names, and the time in those is in whole seconds.
-            self.close()
-            self._file.unlink()
-            time.sleep(1)
-            self._create(folder)
-
-    def _create(self, folder: Path) -> None:
-        suffix = f".{uuid.uuid4().hex[:8]}"
-        self.writer = SummaryWriter(str(folder), filename_suffix=suffix)
-        self._file = next(folder.glob(f"*{suffix}"))
-        self.close = weakref.finalize(self, _close, self.writer, self.process)
-
-    def add(self, values: list[Summary.Value], step: int | None, evaluation: bool) -> None:
-        if step is None:
-            step = self._step + 1 if self._counting else self._step
-        else:
-            self._counting = False
-            if evaluation:
-                # A fresh Trainer evaluates at step 0, where a point would wipe out the curve before it.
-                if self._last.get("epoch", step) > step:
-                    values = [value for value in values if value.tag != "epoch"]
-                end = max((self._last.get(value.tag, step) for value in values), default=step)
-                step = end + 1 if end > step else step
-            elif any(self._earlier.get(v.tag, step - 1) >= step for v in values if v.tag != "epoch"):
-                self._rewind(step)
-        self._step = step
-        self._last.update({value.tag: step for value in values})
-        self.add_event(Event(step=step, summary=Summary(value=values)))
-        self.writer.flush()
-
-    def add_message(self, value: Summary.Value) -> None:
-        # TensorBoard keeps one text a step, so messages have a count of their own.
-        self._message += 1
-        self.add_event(Event(step=self._message, summary=Summary(value=[value])))
-        self.writer.flush()
-
-    def _rewind(self, step: int) -> None:
-        """Have TensorBoard drop what earlier runs wrote from `step` on."""
-        self.writer.flush()
-        own = [event for event in read_events([self._file]) if event.summary.value and event.step >= step]
-        summaries.forget_from(self.writer, step)
-        for event in own:
-            self.add_event(event)
-        self._earlier = {}
-        self._last = cut(self._last, step)
-
-    def add_event(self, event: Event) -> None:
-        summaries.add_event(self.writer, event)
-
-
-def _close(writer: SummaryWriter, process: int) -> None:
-    if process == os.getpid():
-        writer.close()
-
-
-def _summaries(tag: str, value: Any) -> Iterator[Summary.Value]:
+def _add(writer: SummaryWriter, tag: str, value: object, step: int) -> None:
     if isinstance(value, int | float):
-        yield Summary.Value(tag=tag, simple_value=float(value))
+        writer.add_scalar(tag, float(value), step)
     elif isinstance(value, str):
-        yield _text(tag, value)
+        writer.add_text(tag, verbatim(value), step)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _summaries(f"{tag}/{key}", item)
+            _add(writer, f"{tag}/{key}", item, step)
     elif isinstance(value, list):
         if len(value) <= _MOST_CURVES and not any(isinstance(item, list) for item in value):
-            yield from _summaries(tag, dict(enumerate(value)))
+            _add(writer, tag, dict(enumerate(value)), step)
         elif numbers := list(_finite_numbers(value)):
-            yield from summary.histogram(tag, np.array(numbers, dtype=np.float64), bins=30).value
+            writer.add_histogram(tag, np.array(numbers, dtype=np.float64), step, bins=30)
         else:
-            yield _text(tag, str(value))
+            _add(writer, tag, str(value), step)
 
 
 def _finite_numbers(values: list[Any]) -> Iterator[float]:
@@ -172,10 +141,6 @@ def _finite_numbers(values: list[Any]) -> Iterator[float]:
             yield from _finite_numbers(value)
         elif isinstance(value, int | float) and abs(value) < float("inf"):
             yield value
-
-
-def _text(tag: str, text: str) -> Summary.Value:
-    return summary.text(tag, summaries.verbatim(text)).value[0]
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,7 @@ strict_json = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def plain(value: Any) -> Any:
-    """Copy a value as numbers, strings, lists and dicts; an object of any other kind gives its `str`."""
+    """Copy a value as numbers, strings, lists and dicts; an object of any other kind becomes its `str`."""
     if type(value) in _AS_THEY_ARE:
         return value
     if isinstance(value, str):
@@ -27,11 +27,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     return plain(str(value))
-
-
-def are_numbers(values: Mapping[str, Any]) -> bool:
-    """Tell quickly whether a table is plain already, as nearly all are."""
-    return _AS_THEY_ARE.issuperset(map(type, values.values())) and "".join(values).isascii()
 
 
 def json_line(value: Any) -> str:

@@ -16,6 +16,10 @@ class Record(dict[str, Any]):
     Attributes:
         evaluation: True if the step does not tell where training stands, because the record comes from
             `Trainer.validate` or `Trainer.test`, or is numbered by validation batches.
+
+    Example:
+        >>> tnl.Log().set(error=torch.tensor([7.5, 1.0])).record
+        {'error': [7.5, 1.0]}
     """
 
     evaluation: bool = False
@@ -33,6 +37,13 @@ class LogView(ABC):
         keys: The keys that the view is limited to, if any. A Log refuses a view that asks for other keys
             than it has.
         folder: Where the view's files are, if it has any. The Trainer puts checkpoints there.
+
+    Example:
+        >>> class Shout(tnl.LogView):
+        ...     def write(self, record):
+        ...         print(str(record).upper())
+        >>> tnl.Log(on_flush=Shout()).set(loss=0.5).flush()
+        {'LOSS': 0.5}
     """
 
     every_rank: bool = False

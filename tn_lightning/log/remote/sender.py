@@ -13,10 +13,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..lines import LineFile
+from ..values import json_line
 from .connection import Connection, RefusedError, UnavailableError
-from .lines import LineFile
 from .protocol import MAX_REQUEST_BYTES
-from .values import json_line
 
 _GATHER_SECONDS = 0.2
 _LONGEST_RETRY_SECONDS = 2.0
@@ -175,7 +175,7 @@ class Sender:
 
 
 def _claim(path: Path) -> FileLock:
-    """Give the lock that shows a file to have a living owner."""
+    """Return the lock that shows a file to have a living owner."""
     return FileLock(path.with_suffix(".lock"), thread_local=False)
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from .._internal.files import sync_file, sync_folder
+from ..._internal.files import sync_file, sync_folder
+from ..values import strict_json
 from .protocol import check_name
-from .values import strict_json
 
 _FIELDS = {"writer": (str,), "seq": (int,), "time": (int, float), "record": (dict,), "status": (str,)}
 

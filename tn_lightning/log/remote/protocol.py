@@ -12,7 +12,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._=+-]{0,127}")
 
 
 def check_name(name: object) -> str:
-    """Give back a log's name, or raise ValueError if it is not safe as the name of a file."""
+    """Return a log's name, or raise ValueError if it is not safe as the name of a file."""
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ValueError(
             f"{name!r:.140} is not a log's name; use up to 128 ASCII letters, digits and . _ = + -, "
@@ -22,7 +22,7 @@ def check_name(name: object) -> str:
 
 
 def find_token(token: str | None, file: Path | None) -> str | None:
-    """Give the token from the first source that is there: the argument, the file, the environment."""
+    """Return the token from the first source that is there: the argument, the file, the environment."""
     if token is not None:
         source = "the token given"
     elif file is not None:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from ..log import Handlers, Log
+from ..view import LogView, Record
 from .connection import Connection
-from .logger import Log
 from .protocol import DEFAULT_PORT
 from .sender import Sender
-from .table import Handlers
-from .view import LogView, Record
 
 
 class RemoteLog(Log):
@@ -36,6 +35,11 @@ class RemoteLog(Log):
         spool: The folder for records that are not acknowledged yet.
         timeout: The seconds that the server has to answer, and the longest that `close` waits for it.
         save_dir: As in `Log`.
+
+    Example:
+        >>> log = tnl.RemoteLog(["loss"], name="sweep-3", token="the-token-of-the-server")
+        >>> log.set(loss=0.25).record  # `flush` would send this.
+        {'loss': 0.25}
     """
 
     def __init__(
@@ -75,8 +79,11 @@ class RemoteLog(Log):
     def wait(self, timeout: float = 30.0) -> bool:
         """Wait until the server has acknowledged all that is flushed, and what ended runs left unsent.
 
+        Args:
+            timeout: The most seconds to wait.
+
         Returns:
-            False if `timeout` seconds pass first. Sending then goes on in the background.
+            False if the time is up first. Sending then goes on in the background.
         """
         return self._remote.sender.wait(timeout, through_outage=True)
 

@@ -1,0 +1,1 @@
+"""RemoteLog, and the server that gathers the logs of many processes."""
