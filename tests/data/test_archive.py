@@ -4,6 +4,8 @@ import pickle
 import resource
 import signal
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,7 @@ def index_bytes(*words):
 
 
 def write(entries, dtype="int64", name="x"):
-    with tnl.IndexedDatasetWriter(f"{name}.idx", f"{name}.bin", dtype) as writer:
+    with tnl.IndexedDatasetWriter(f"{name}.idx", f"{name}.bin", dtype, append=True) as writer:
         for entry in entries:
             writer.add(entry)
 
@@ -175,7 +177,7 @@ def test_a_reader_keeps_its_entries_and_is_pickled_as_paths(monkeypatch):
 @pytest.mark.parametrize("moment", ["adding", "closing"])
 def test_a_killed_writer_loses_nothing_that_was_closed(before, moment):
     def killed():
-        writer = tnl.IndexedDatasetWriter("x.idx", "x.bin", "int64")
+        writer = tnl.IndexedDatasetWriter("x.idx", "x.bin", "int64", append=True)
         writer.add(np.arange(10**6))
         if moment == "closing":
             Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
@@ -219,6 +221,45 @@ def test_a_with_block_that_raises_adds_nothing():
     assert (read(), Path("x.bin").stat().st_size) == ([[1]], 8)
 
 
+def test_a_script_that_runs_twice_does_not_double_its_archive():
+    def script():
+        with tnl.IndexedDatasetWriter("store/x.idx", "store/x.bin", "int64") as writer:
+            writer.add([1])
+
+    script()
+    with pytest.raises(FileExistsError, match=r"x\.idx exists.*delete it and x\.bin.*append=True"):
+        script()
+    assert (read("store/x"), sorted(os.listdir("store"))) == ([[1]], ["x.bin", "x.idx"])
+
+
+UNCLOSED = """
+import os, sys
+import tn_lightning as tnl
+
+def local(fail):
+    writer = tnl.IndexedDatasetWriter(f"{sys.argv[1]}-local.idx", append=True)
+    writer.add([2])
+    1 / (not fail)
+
+writer = tnl.IndexedDatasetWriter(f"{sys.argv[1]}.idx", append=True)
+writer.add([2])
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+writer.add([3])
+local(sys.argv[1] == "fails")
+"""
+
+
+@pytest.mark.parametrize(("name", "added"), [("ends", [[2], [3]]), ("fails", [])])
+def test_an_unclosed_writer_keeps_its_entries_unless_an_exception_ends_the_program(name, added):
+    write([[1]], name=name), write([[1]], name=f"{name}-local")
+    ended = subprocess.run([sys.executable, "-c", UNCLOSED, name], capture_output=True, text=True)
+    assert ended.stderr.count("Traceback") == ended.returncode == (name == "fails")
+    assert (read(name), read(f"{name}-local")) == ([[1], *added], [[1], *added[:1]])
+    assert len(os.listdir()) == 4
+
+
 def test_a_writer_harms_no_other_file_or_writer():
     write([[1]])
     Path("notes.bin").write_text("more than eight bytes")
@@ -231,13 +272,11 @@ def test_a_writer_harms_no_other_file_or_writer():
         (("new.idx", "new.bin"), TypeError, "needs a `dtype`"),
     ]:
         with pytest.raises(error, match=message):
-            tnl.IndexedDatasetWriter(*arguments)
-    with pytest.raises(FileExistsError):
-        tnl.IndexedDatasetWriter("x.idx", append=False)
-    with tnl.IndexedDatasetWriter("x.idx") as writer:
+            tnl.IndexedDatasetWriter(*arguments, append=True)
+    with tnl.IndexedDatasetWriter("x.idx", append=True) as writer:
         writer.add([2])
         with pytest.raises(BlockingIOError, match="another writer"):
-            tnl.IndexedDatasetWriter("x.idx")
+            tnl.IndexedDatasetWriter("x.idx", append=True)
         assert (len(writer), read()) == (2, [[1]])
     with pytest.raises(ValueError, match="closed"):
         writer.add([3])

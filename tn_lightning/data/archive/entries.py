@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from ..._internal.arrays import is_numeric, raw_bytes, to_tensor
@@ -25,8 +25,8 @@ _TORCHNET_NAMES = {
 }
 
 
-def find_kind(dtype: Any) -> Kind:
-    """Give the kind for a torch or NumPy type, its name, or Torchnet's name for it."""
+def find_kind(dtype: torch.dtype | DTypeLike) -> Kind:
+    """Return the kind for a torch or NumPy type, its name, or Torchnet's name for it."""
     name = str(dtype).removeprefix("torch.") if isinstance(dtype, str | torch.dtype) else np.dtype(dtype).name
     for kind in KINDS:
         if kind.name == _TORCHNET_NAMES.get(name, name):
@@ -35,8 +35,8 @@ def find_kind(dtype: Any) -> Kind:
     raise ValueError(f"IndexedDatasetWriter: an archive cannot hold {dtype!r}; the types are {known}.")
 
 
-def to_bytes(value: Any, kind: Kind) -> tuple[bytes | memoryview, Sequence[int]]:
-    """Give an entry's bytes and shape."""
+def to_bytes(value: object, kind: Kind) -> tuple[bytes | memoryview, Sequence[int]]:
+    """Return an entry's bytes and shape."""
     if kind.name == "record":
         value = encode(value)
     elif isinstance(value, str | os.PathLike | bytes | bytearray):

@@ -8,9 +8,9 @@ elements), and the S sizes.
 import math
 import os
 import struct
-from collections.abc import Sequence
+from array import array
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,14 @@ _BLOCK = 1 << 16
 
 
 class ArchiveError(ValueError):
-    """A file is damaged, or is not part of the archive that it was given as."""
+    """A file is damaged, or is not part of the archive that it was given as.
+
+    Example:
+        >>> _ = Path("notes.idx").write_text("no index")
+        >>> tnl.IndexedDatasetReader("notes.idx")
+        Traceback (most recent call last):
+        tn_lightning.data.archive.index.ArchiveError: ...notes.idx is not a Torchnet index...
+    """
 
 
 class Kind(NamedTuple):
@@ -74,7 +81,7 @@ class Index:
             self.check()
 
     def damaged(self, why: str) -> ArchiveError:
-        """Give the error for a damaged index."""
+        """Return the error for a damaged index."""
         return ArchiveError(f"{self.path} is damaged: {why}. Restore it from a copy, or write it again.")
 
     def _parse(self, header: bytes, length: int) -> tuple[Kind, int, int]:
@@ -101,7 +108,7 @@ class Index:
         return kind, count, ranks
 
     def entry(self, number: int) -> tuple[int, int, list[int]]:
-        """Give an entry's first element, its end and its shape."""
+        """Return an entry's first element, its end and its shape."""
         start, stop = self.offsets[number : number + 2].tolist()
         first, last = self.rank_offsets[number : number + 2].tolist()
         if 0 <= start <= stop <= self.elements and 0 <= first <= last <= min(
@@ -115,7 +122,7 @@ class Index:
         raise self.damaged(f"the offsets and the shape of entry {number} do not agree")
 
     def vectors(self, numbers: np.ndarray) -> tuple[list[int], list[int]] | None:
-        """Give many entries' first elements and ends at once, if all are sound and have one axis."""
+        """Return many entries' first elements and ends at once, if all are sound and have one axis."""
         starts, stops = self.offsets[numbers], self.offsets[numbers + 1]
         firsts, lasts = self.rank_offsets[numbers], self.rank_offsets[numbers + 1]
         sound = (starts >= 0) & (starts <= stops) & (stops <= self.elements)
@@ -143,7 +150,7 @@ class Index:
                 self.entry(start + number)
 
     def common_shape(self, count: int) -> list[int] | None:
-        """Give the shape of the first `count` entries, if they have the same."""
+        """Return the shape of the first `count` entries, if they have the same."""
         _, elements, shape = self.entry(0)
         rank = self.rank_offsets.item(1)
         if self.offsets[count] != count * elements or self.rank_offsets[count] != count * rank:
@@ -166,15 +173,17 @@ def _is_empty_shape(shape: list[int]) -> bool:
 
 
 def draft_path(index_path: Path) -> Path:
-    """Give where the next index is written. While it exists, data past the index is a writer's leftover."""
+    """Return where the next index is written. While it exists, data past the index is a writer's leftover."""
     return index_path.with_name(index_path.name + ".partial")
 
 
-def write_index(file: BinaryIO, kind: Kind, old: Index | None, new: Sequence[Sequence[int]]) -> None:
-    """Write the old entries, then the new ones' offsets into the sizes, offsets into the data, and sizes."""
-    before: Sequence[Any] = (old.rank_offsets, old.offsets, old.sizes) if old else ([0], [0], [])
-    count, ranks = len(before[0]) - 1 + len(new[0]), len(before[2]) + len(new[2])
-    file.write(HEADER.pack(MAGIC, 1, kind.code, kind.dtype.itemsize, count, ranks))
-    for parts in zip(before, new, strict=True):
-        for part in parts:
-            file.write(np.asarray(part, "<i8").data)
+def write_index(
+    file: BinaryIO, kind: Kind, old: Index | None, ranks: array, lengths: array, sizes: array
+) -> None:
+    """Write the old entries, and new ones by their ranks, their numbers of elements and all their sizes."""
+    rank_offsets, offsets, old_sizes = (old.rank_offsets, old.offsets, old.sizes) if old else ([0], [0], [])
+    count = len(offsets) - 1 + len(ranks)
+    file.write(HEADER.pack(MAGIC, 1, kind.code, kind.dtype.itemsize, count, len(old_sizes) + len(sizes)))
+    for before, steps in ((rank_offsets, ranks), (offsets, lengths)):
+        file.writelines(np.asarray(part, "<i8").data for part in (before, before[-1] + np.cumsum(steps)))
+    file.writelines(np.asarray(part, "<i8").data for part in (old_sizes, sizes))

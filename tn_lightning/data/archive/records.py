@@ -20,8 +20,8 @@ _TYPE_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bf
 _TYPES = {name: getattr(torch, name) for name in [*_TYPE_NAMES.split(), "complex64", "complex128"]}
 
 
-def encode(record: Any) -> bytes:
-    """Give a record's bytes."""
+def encode(record: object) -> bytes:
+    """Return a record's bytes."""
     blobs = bytearray()
 
     def put(data: bytes | memoryview) -> list[int]:
@@ -29,7 +29,7 @@ def encode(record: Any) -> bytes:
         blobs.extend(data)
         return [start, len(blobs) - start]
 
-    def describe(value: Any) -> Any:
+    def describe(value: object) -> object:
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, bool | int | float | str):
@@ -57,7 +57,7 @@ def encode(record: Any) -> bytes:
 
 
 def decode(data: np.ndarray) -> Any:
-    """Give the record in those bytes. Damage raises one of `DECODE_ERRORS`."""
+    """Return the record in those bytes. Damage raises one of `DECODE_ERRORS`."""
     end = 8 + int.from_bytes(data[:8].tobytes(), "little")
 
     def blob(start: int, length: int) -> np.ndarray:
