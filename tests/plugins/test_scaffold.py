@@ -13,12 +13,14 @@ from tn_lightning.kinds import KINDS
 MANUAL = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text("utf-8")
 
 
-def test_every_kind_installs_registers_and_passes_its_own_tests(command, tmp_path):
+def test_every_kind_installs_registers_and_passes_its_own_tests(command, tmp_path, monkeypatch):
     names = {kind: f"my-{kind.replace('_', '-')}" for kind in KINDS}
     for kind, name in names.items():
         assert command("plugins", "new", name, "--kind", kind).status == 0
+    several = ("--kind", "meter,hooks", "recipes", "--kind", "meters")
+    assert command("plugins", "new", *several, "my-suite").status == 0
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", "site")
-    folders = [f"./{name}" for name in names.values()]
+    folders = [f"./{name}" for name in (*names.values(), "my-suite")]
     installed = finish(start("-m", "pip", "install", *offline, *folders, program=[sys.executable]))
     assert installed.status == 0, installed.err
 
@@ -26,13 +28,16 @@ def test_every_kind_installs_registers_and_passes_its_own_tests(command, tmp_pat
     tested = finish(
         start("-m", "pytest", "-q", "-W", "error", *folders, program=[sys.executable], PYTHONPATH=site)
     )
-    assert f"{2 * len(KINDS)} passed" in tested.out, tested.out
+    assert f"{2 * (len(KINDS) + 3)} passed" in tested.out, tested.out
 
-    sys.path.insert(0, site)
+    monkeypatch.syspath_prepend(site)
     assert (
         command("plugins", "check", "tn-lightning-my-meters").out
         == "passed meters tn-lightning-my-meters:my-meters\n"
     )
+    assert [line.split()[:2] for line in command("plugins", "check", "my-suite").out.splitlines()] == [
+        ["passed", kind] for kind in ("hooks", "meters", "recipes")
+    ]
     together = command(
         *(
             "run",

@@ -3,14 +3,18 @@
 import argparse
 import json
 import os
+import shlex
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from .. import registry
 from .._internal.messages import suggest
 from ..config.errors import TRACEBACK_VARIABLE, ConfigError, describe
+from ..config.yaml_files import parse
 from ..kinds import KINDS
 from ..runs.console import say
+from ..scaffold import write_package
 from .parser import Parser
 
 
@@ -20,7 +24,7 @@ def _kind(word: str) -> str:
     for name in (word, f"{word}s", word.replace("criterion", "criteria")):
         if name in KINDS:
             return name
-    raise argparse.ArgumentTypeError(f"no kind is called {word!r}; {suggest(word, KINDS).rstrip('.')}")
+    raise registry.UnknownPluginError(f"--kind: no kind is called {word!r}; {suggest(word, KINDS)}")
 
 
 def main(argv: list[str]) -> int:
@@ -28,26 +32,24 @@ def main(argv: list[str]) -> int:
     parser = Parser("plugins", "List, check or start plugins.", epilog=f"Kinds: {', '.join(KINDS)}.")
     actions = parser.add_subparsers(required=True, metavar="list|check|new")
 
-    add = (
-        action := actions.add_parser("list", help="list the installed plugins, importing none")
-    ).add_argument
+    def action(name: str, do: Callable[[argparse.Namespace], int], about: str) -> Callable[..., object]:
+        subparser = actions.add_parser(name, help=about)
+        subparser.set_defaults(do=do)
+        return subparser.add_argument
+
+    add = action("list", _list, "list the installed plugins, importing none")
     add("--kind", type=_kind, help="only this kind")
     add("--json", action="store_true", help="print a JSON list")
-    action.set_defaults(do=_list)
 
-    add = (action := actions.add_parser("check", help="run a plugin's contract check")).add_argument
+    add = action("check", _check, "run a plugin's contract check")
     add("name", metavar="NAME", help="a plugin, as NAME or DISTRIBUTION:NAME, or a whole distribution")
     add("--kind", type=_kind, help="only this kind")
     add("--arguments", default="{}", metavar="YAML", help="the plugin's arguments, as in '{path: data.npz}'")
-    action.set_defaults(do=_check)
 
-    add = (
-        action := actions.add_parser("new", help="write a package with a plugin and its tests")
-    ).add_argument
-    add("name", metavar="NAME", help="the plugin's short name, such as my-meter")
-    add("--kind", type=_kind, required=True, help=", ".join(KINDS))
+    add = action("new", _new, "write a package with plugins and their tests")
+    add("name", metavar="NAME", nargs="?", help="the plugins' short name, such as my-meter")
+    add("--kind", nargs="+", action="extend", required=True, help=f"one or more of {', '.join(KINDS)}")
     add("--folder", type=Path, help="where to write it (default: ./NAME)")
-    action.set_defaults(do=_new)
 
     options = parser.parse_args(argv)
     return options.do(options)
@@ -70,8 +72,6 @@ def _list(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from ..config.yaml_files import parse
-
     name, entries = options.name, registry.entries(options.kind)
     chosen = [entry for entry in entries if name in (entry.name, entry.full_name)]
     chosen = chosen or [entry for entry in entries if entry.distribution == registry.normalised(name)]
@@ -97,13 +97,13 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _new(options: argparse.Namespace) -> int:
-    import shlex
-
-    from ..scaffold import write_package
-
-    folder = options.folder or Path(options.name)
-    write_package(options.name, options.kind, folder)
+    name = options.name or options.kind.pop()  # As in `new --kind meters NAME`.
+    kinds = dict.fromkeys(_kind(word) for words in options.kind for word in words.split(","))
+    if not kinds:
+        raise ConfigError("plugins new needs a name and a kind, as in: plugins new my-meter --kind meters.")
+    folder = options.folder or Path(name)
+    write_package(name, list(kinds), folder)
     path = shlex.quote(os.path.join(os.curdir, folder))
     say(f"Wrote {folder}. Next:\n  pip install -e {path} pytest\n  pytest {path}")
-    say(f"  tn-lightning plugins check {options.name}")
+    say(f"  tn-lightning plugins check {name}")
     return 0
