@@ -95,7 +95,7 @@ def entries(kind: str | None = None) -> list[Entry]:
 
 
 def find(kind: str | None, name: str) -> Entry:
-    """Give the one plugin called `name` or `distribution:name`, in one kind or in any.
+    """Return the one plugin called `name` or `distribution:name`, in one kind or in any.
 
     Raises:
         UnknownPluginError: If there is none. The message suggests near names.
@@ -201,5 +201,5 @@ def _scan(folders: tuple[tuple[str, int], ...]) -> list[Entry]:
 
 
 def _target(point: metadata.EntryPoint) -> str:
-    """Give `module:attribute`, without the extras that may follow it."""
+    """Return `module:attribute`, without the extras that may follow it."""
     return point.value.partition("[")[0].replace(" ", "")

@@ -18,9 +18,9 @@ NETWORK = "from torch import nn\nclass Net(nn.Linear):\n    def __init__(self): 
 
 
 @pytest.fixture(autouse=True)
-def site(command, tmp_path):
+def site(command, tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
-    sys.path.insert(0, str(tmp_path / "site"))
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "site"), *sys.path])
     return tmp_path / "site"
 
 

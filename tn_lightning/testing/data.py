@@ -2,15 +2,13 @@
 
 import copy
 import itertools
-import pickle
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
-from lightning.pytorch import seed_everything
+from lightning.pytorch import LightningDataModule, seed_everything
 
 from .._internal.rng import seed
 from .._internal.tree import tensors
@@ -18,7 +16,7 @@ from ..data.collate import collate
 from ..data.dataset import as_dataset
 from ..data.nests import rows
 from ..engine import SGDEngine, State
-from .promises import promise, require, same, sandbox
+from .promises import pickled, promise, require, same, sandbox
 from .resume import check_resume
 
 _BATCHES = 3
@@ -31,6 +29,9 @@ def check_dataset(dataset: Any, *, samples: int = 16, batches: bool = True) -> N
         dataset: The dataset, without random transforms.
         samples: How many samples to read, the first and the last among them.
         batches: False if the samples differ in shape, as whole sequences do, and so make no batch.
+
+    Example:
+        >>> check_dataset(tnl.TensorDataset({"input": torch.randn(6, 2)}))
     """
     with sandbox():
         with promise("A dataset must have a size, and a sample at each index below it"):
@@ -52,11 +53,11 @@ def check_dataset(dataset: Any, *, samples: int = 16, batches: bool = True) -> N
                     tensor.copy_(tensor == 0)
                 same(dataset[0], read[1], where="sample 0")
         with promise("A dataset must survive pickling, which is how it reaches a spawned worker"):
-            same(pickle.loads(cloudpickle.dumps(dataset))[size - 1], read[0], where="the last sample")
+            same(pickled(dataset)[size - 1], read[0], where="the last sample")
 
 
 def check_transform(
-    transform: Callable[[Any], Any], input: Any, *, batched: bool = False, random: bool = False
+    transform: Callable[[Any], Any], input: object, *, batched: bool = False, random: bool = False
 ) -> None:
     """Check that a transform follows from its input and the global generators, and from nothing else.
 
@@ -65,9 +66,12 @@ def check_transform(
         input: What it takes: a sample or a field, or a batch of them.
         batched: Whether it takes batches. Each row's result must then not depend on the other rows.
         random: Whether it draws from torch's, NumPy's or Python's global generator.
+
+    Example:
+        >>> check_transform(torch.tanh, torch.randn(6, 2), batched=True)
     """
 
-    def apply(function: Callable[[Any], Any], value: Any, number: int = 0) -> Any:
+    def apply(function: Callable[[Any], Any], value: object, number: int = 0) -> object:
         seed(number)
         return copy.deepcopy(function(copy.deepcopy(value)))
 
@@ -77,7 +81,7 @@ def check_transform(
         with promise("A transform must give the same result for the same input and seed"):
             same(apply(transform, input), result, where="the result")
         with promise("A transform must survive pickling, which is how it reaches a spawned worker"):
-            same(apply(pickle.loads(cloudpickle.dumps(transform)), input), result, where="the result")
+            same(apply(pickled(transform), input), result, where="the result")
         if not random:
             with promise("A transform that is not declared random must not depend on the seed"):
                 for number in range(1, 5):
@@ -92,22 +96,25 @@ def check_transform(
                     same(apply(transform, collate([row])), collate([wanted]), exact=False, where="a row")
 
 
-def check_datamodule(make: Callable[[], Any]) -> None:
+def check_datamodule(make: Callable[[], LightningDataModule]) -> None:
     """Check that a data module's loaders have true lengths, repeat for a seed, and resume from every step.
 
     Args:
         make: Builds the data module, anew on each call. Its training loader is read to the end, so keep it
             small.
+
+    Example:
+        >>> check_datamodule(lambda: tnl.DataModule(torch.arange(4.0), batch_size=2))
     """
 
-    def prepared() -> Any:
+    def prepared() -> LightningDataModule:
         seed_everything(0, verbose=False)
         data = make()
         data.prepare_data()
         data.setup("fit")
         return data
 
-    def head(loader: Any) -> list[Any]:
+    def head(loader: Iterable[object]) -> list[list[torch.Tensor]]:
         return [tensors(copy.deepcopy(batch)) for batch in itertools.islice(loader, _BATCHES)]
 
     with sandbox():
@@ -118,26 +125,22 @@ def check_datamodule(make: Callable[[], Any]) -> None:
         with promise("The same seed must give the same batches"):
             same(head(prepared().train_dataloader()), head(prepared().train_dataloader()), where="batches")
         data = prepared()
-        if getattr(data, "feeds", {}).get("val"):
+        if getattr(data, "val", None) is not None:
             loaders = data.val_dataloader()
             with promise("Validation must read the same batches every time"):
                 for each in loaders.values() if isinstance(loaders, Mapping) else [loaders]:
                     same(head(each), head(each), where="batches")
-    check_resume(lambda: (_Digest(), make()), limit_train_batches=_BATCHES, limit_val_batches=0)
+    check_resume(lambda: (_checksum_engine(), make()), limit_train_batches=_BATCHES, limit_val_batches=0)
 
 
-class _Digest(SGDEngine):
-    """Takes any batch, and moves its one weight by a checksum of it."""
+def _checksum_engine() -> SGDEngine:
+    """Return an engine that takes any batch, and moves its weights by a checksum of it."""
 
-    def __init__(self) -> None:
-        super().__init__(torch.nn.Linear(1, 1), torch.nn.MSELoss(), lr=0.05)
+    def digest(state: State) -> None:
+        parts = [each.flatten().contiguous().view(torch.uint8).numpy() for each in tensors(state.sample)]
+        checksum = zlib.crc32(b"".join(map(bytes, parts))) / 2**32
+        state.sample = {"input": torch.ones(1, 1), "target": torch.full((1, 1), checksum)}
 
-    def run_network(self, state: State) -> None:
-        state.output = self.network(torch.ones(1, 1))
-
-    def select_scored(self, state: State) -> Any:
-        content = b"".join(
-            each.flatten().contiguous().view(torch.uint8).numpy().tobytes() for each in tensors(state.sample)
-        )
-        state.scored = (state.output, torch.full((1, 1), zlib.crc32(content) / 2**32))
-        return state.scored[1]
+    engine = SGDEngine(torch.nn.Linear(1, 1), torch.nn.MSELoss(), lr=0.05)
+    engine.hooks.on_sample(digest)
+    return engine

@@ -15,7 +15,7 @@ Example = dict[str, Any]
 
 
 def default_example(kind: str) -> Example:
-    """Give what a plugin without an example is tried on."""
+    """Return what a plugin without an example is tried on."""
     if kind in ("meters", "criteria"):
         return {"inputs": (torch.randn(12, 3), torch.arange(12) % 3)}
     if kind == "engines":
@@ -24,7 +24,7 @@ def default_example(kind: str) -> Example:
 
 
 def builtin_example(kind: str, name: str, folder: Path) -> Example:
-    """Give what one of tn-lightning's own plugins needs beyond the default."""
+    """Return what one of tn-lightning's own plugins needs beyond the default."""
     if kind == "datasets":
         return _datasets(folder)[name]
     tables = {"meters": _meters, "networks": _networks, "criteria": _criteria}

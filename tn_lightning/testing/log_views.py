@@ -3,15 +3,12 @@
 import contextlib
 import copy
 import io
-import pickle
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
-import cloudpickle
-
 from ..log.view import LogView, Record
-from .promises import promise, require, same, sandbox
+from .promises import pickled, promise, require, same, sandbox
 
 _RECORDS = (
     {"step": 0, "loss": 0.5, "count": 3},
@@ -25,6 +22,9 @@ def check_log_view(make: Callable[[Path], LogView]) -> None:
 
     Args:
         make: Builds the view, anew on each call, given a folder for whatever files it writes.
+
+    Example:
+        >>> check_log_view(lambda folder: tnl.JsonView(folder / "log.jsonl"))
     """
 
     def write(view: LogView) -> None:
@@ -49,7 +49,7 @@ def check_log_view(make: Callable[[Path], LogView]) -> None:
                 view.status("started", datetime.now().astimezone())
                 write(view)
             with promise("A view must survive pickling at any time"):
-                pickle.loads(cloudpickle.dumps(view))
+                pickled(view)
             with promise("A view may be closed twice, and must then open again to write"):
                 view.close()
                 view.close()

@@ -21,6 +21,9 @@ def check_meter(meter: Metric, *inputs: Any, batching: bool = True) -> None:
         *inputs: The arguments of one `update`, such as output and target, with four rows or more. Without
             any, as for a timer, values are not compared.
         batching: False if batches matter by design, as in a moving average over them.
+
+    Example:
+        >>> check_meter(tnl.MSEMeter(), torch.randn(8, 2), torch.randn(8, 2))
     """
 
     def fed(parts: Iterable[slice], start: Metric | None = None) -> Metric:

@@ -1,21 +1,25 @@
 """The contract checks for networks and criteria."""
 
 import copy
-import inspect
 import io
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from .._internal.rng import seed
+from .._internal.signatures import signature
 from .._internal.tree import tensors
-from ..engine.criteria import Weigher
+from ..data import TensorDataset
+from ..data.datamodule import DataModule
+from ..engine import Engine
 from .promises import promise, require, same, sandbox
+from .resume import QUIET
 
 
-def check_network(make: Callable[[], nn.Module], *inputs: Any) -> None:
+def check_network(make: Callable[[], nn.Module], *inputs: Tensor) -> None:
     """Check that a network trains every parameter, is its `state_dict`, and evaluates samples apart.
 
     A network whose second argument is `state` or `hx` is recurrent: its input is (T, B, ...), and carrying
@@ -24,10 +28,13 @@ def check_network(make: Callable[[], nn.Module], *inputs: Any) -> None:
     Args:
         make: Builds the network, anew on each call. A built one will do, but hides unsaved random tensors.
         *inputs: The arguments of one call, with two samples or more.
+
+    Example:
+        >>> check_network(lambda: nn.Linear(4, 3), torch.randn(8, 4))
     """
     build = (lambda: copy.deepcopy(make)) if isinstance(make, nn.Module) else make
 
-    def call(network: nn.Module, *arguments: Any) -> Any:
+    def call(network: nn.Module, *arguments: Tensor) -> Any:
         return network(*copy.deepcopy(arguments))
 
     with sandbox():
@@ -50,7 +57,7 @@ def check_network(make: Callable[[], nn.Module], *inputs: Any) -> None:
                 torch.save(network.state_dict(), file)
                 other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
                 same(call(other, *inputs), wanted, exact=False, where="the output")
-            recurrent = list(inspect.signature(network.forward).parameters)[1:2] in (["state"], ["hx"])
+            recurrent = list(signature(network.forward).parameters)[1:2] in (["state"], ["hx"])
             with promise("In evaluation mode a sample's output must not depend on the other samples"):
                 alone = call(network, *(each.narrow(int(recurrent), 1, 1) for each in inputs))
                 row = tensors(wanted)[0].narrow(int(recurrent), 1, 1)
@@ -69,6 +76,9 @@ def check_criterion(criterion: Callable[..., Tensor], output: Tensor, target: Te
         criterion: The loss function.
         output: A network's output, with four rows or more.
         target: Its target.
+
+    Example:
+        >>> check_criterion(nn.L1Loss(), torch.randn(8, 2), torch.randn(8, 2))
     """
     with sandbox():
         with promise("A criterion must give one finite number, with a finite gradient for the output"):
@@ -78,12 +88,8 @@ def check_criterion(criterion: Callable[..., Tensor], output: Tensor, target: Te
             require(torch.autograd.grad(loss, leaf)[0].isfinite().all(), "the gradient is not finite")
         with promise("A criterion must leave its target unchanged"):
             same(kept, target, where="the target")
-        with (
-            promise("A criterion must be a mean over rows, so that batches of any size add up"),
-            torch.no_grad(),
-        ):
-            weigh, parts = Weigher(criterion), [slice(len(target) // 3), slice(len(target) // 3, None)]
-            total = sum(criterion(output[part].clone(), target[part]) * weigh(target[part]) for part in parts)
-            same(
-                float(total / weigh(target)), float(loss.detach()), exact=False, where="the mean of two parts"
-            )
+        with promise("A criterion must be a mean over rows, so that batches of any size add up"):
+            samples = TensorDataset({"input": output.detach(), "target": target})
+            data = DataModule(val=samples, batch_size=len(target) // 2 + 1)
+            (logged,) = Trainer(**QUIET).validate(Engine(nn.Identity(), criterion), data, verbose=False)
+            same(logged["val/loss"], loss.item(), exact=False, where="the mean of two parts")

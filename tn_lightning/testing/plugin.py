@@ -1,39 +1,25 @@
 """Running the right check for an installed plugin."""
 
 import copy
-import inspect
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from .. import registry, testing
+from .._internal.signatures import signature
 from ..config.factories import config_signature, factory
-from .examples import Example, builtin_example, default_example
+from .examples import builtin_example, default_example
 from .promises import promise, require, sandbox
 
 # The checks that take a built object. The others take a function that builds one.
-_OF_OBJECT = {
-    "datasets": "check_dataset",
-    "transforms": "check_transform",
-    "meters": "check_meter",
-    "criteria": "check_criterion",
-}
-_OF_MAKER = {
-    "engines": "check_engine",
-    "hooks": "check_hook",
-    "datamodules": "check_datamodule",
-    "networks": "check_network",
-    "optimizers": "check_optimizer",
-    "schedulers": "check_scheduler",
-}
+_BUILT = ("datasets", "transforms", "meters", "criteria", "lstm_backends")
 
 
 def check_plugin(kind: str, name: str, arguments: Mapping[str, Any] | None = None) -> None:
     """Build an installed plugin, and run the check for its kind. `tn-lightning plugins check` calls this.
 
-    A plugin that needs arguments or inputs has an attribute `example`: a function of an empty folder, giving
-    a dict. Its `"arguments"` go to the constructor, or over a recipe's config; its `"inputs"` and any other
-    keys go to the check.
+    A plugin that needs arguments or inputs has an attribute `example`: a function of an empty folder that
+    returns a dict. Its `"arguments"` go to the constructor, or over a recipe's config; its `"inputs"` and any
+    other keys go to the check.
 
     Args:
         kind: The plugin's kind.
@@ -43,44 +29,40 @@ def check_plugin(kind: str, name: str, arguments: Mapping[str, Any] | None = Non
     Raises:
         PluginError: If it cannot be loaded.
         AssertionError: If it breaks a promise of its kind.
+
+    Example:
+        >>> check_plugin("meters", "class-error", {"topk": [1, 2]})
     """
     entry = registry.find(kind, name)
     plugin = entry.load()
+    check = getattr(testing, "check_criterion" if kind == "criteria" else f"check_{kind.removesuffix('s')}")
     with sandbox() as folder:
         with promise("A plugin's example must run"):
-            own = _example(entry, plugin, folder)
-        example = default_example(kind)
-        given = {**example.get("arguments", {}), **own.get("arguments", {}), **(arguments or {})}
-        options = {key: value for key, value in (example | own).items() if key != "arguments"}
+            own = plugin.example(folder) if hasattr(plugin, "example") else {}
+        own = builtin_example(kind, entry.name, folder) if entry.distribution == registry.CORE else own
+        default = default_example(kind)
+        given = {**default.get("arguments", {}), **own.get("arguments", {}), **(arguments or {})}
+        options = {key: value for key, value in (default | own).items() if key != "arguments"}
         inputs = options.pop("inputs", ())
         if kind == "recipes":
-            testing.check_recipe(plugin, given, **options)
-        elif kind == "lstm_backends":
-            testing.check_lstm_backend(plugin(), **options)
+            check(plugin, given, **options)
         elif kind == "log_views":
-            placed = "path" in inspect.signature(plugin).parameters
-            testing.check_log_view(
-                lambda to: _maker(kind, plugin, given | ({"path": to / "log"} if placed else {}))()
-            )
-        elif kind in _OF_MAKER:
-            getattr(testing, _OF_MAKER[kind])(_maker(kind, plugin, given), *inputs, **options)
-        else:
+            has_path = "path" in signature(plugin).parameters
+            check(lambda to: _maker(kind, plugin, given | ({"path": to / "log"} if has_path else {}))())
+        elif kind in _BUILT:
             make = _maker(kind, plugin, given)
             with promise("A plugin must be built from its example's arguments"):
                 made = make()
-            getattr(testing, _OF_OBJECT[kind])(made, *inputs, **options)
+            check(made, *inputs, **options)
+        else:
+            check(_maker(kind, plugin, given), *inputs, **options)
 
 
-def _example(entry: registry.Entry, plugin: Any, folder: Path) -> Example:
-    if entry.distribution == registry.CORE:
-        return builtin_example(entry.kind, entry.name, folder)
-    return plugin.example(folder) if hasattr(plugin, "example") else {}
-
-
-def _maker(kind: str, plugin: Any, given: dict[str, Any]) -> Callable[..., Any]:
+def _maker(kind: str, plugin: Callable[..., object], given: dict[str, Any]) -> Callable[..., object]:
     takes = config_signature(plugin, kind)
     missing = ", ".join(takes.missing(given))
     require(not missing, f"It needs {missing}; give the plugin an `example`, or pass --arguments.")
     if kind == "engines":  # An engine trains the network that it is given, so each gets its own.
         return lambda: takes.bind(plugin, copy.deepcopy(given))()
-    return factory(bound := takes.bind(plugin, given), kind, "The plugin") or bound
+    bound = takes.bind(plugin, given)
+    return factory(bound, kind, kind.removesuffix("s")) or bound

@@ -2,21 +2,22 @@
 
 import contextlib
 import dataclasses
-import logging
-import os
+import pickle
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import cloudpickle
 import numpy as np
 import torch
 
-from .._internal import rng
-from ..runs.console import LIGHTNING_LOGGERS, hush_lightning
+from .._internal.rng import seeded
+from ..config.process import seed_variables
+from ..runs.console import quiet
 
-_SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def promise(text: str) -> Iterator[None]:
         raise AssertionError(f"{text}, but: {cause}") from error
 
 
-def require(condition: Any, otherwise: str) -> None:
+def require(condition: object, otherwise: str) -> None:
     """Assert, also under `python -O`."""
     if not condition:
         raise AssertionError(otherwise)
@@ -61,30 +62,20 @@ def same(got: Any, wanted: Any, *, exact: bool = True, where: str = "the value")
         require(np.all(got == wanted), f"{where} is {got!r:.80}, not {wanted!r:.80}")
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
     return isinstance(value, torch.Tensor | float)
 
 
+def pickled(value: T) -> T:
+    """Return a copy made as one is that reaches a spawned process."""
+    return pickle.loads(cloudpickle.dumps(value))
+
+
 @contextlib.contextmanager
 def sandbox() -> Iterator[Path]:
-    """Give an empty folder, seed the generators and quieten Lightning; afterwards, undo all that."""
-    cpu = torch.device("cpu")
-    states = rng.capture(cpu)
-    levels = {name: logging.getLogger(name).level for name in LIGHTNING_LOGGERS}
-    variables = {name: os.environ.pop(name) for name in _SEED_VARIABLES if name in os.environ}
-    try:
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            hush_lightning()
-            for message in ("GPU available but not used", ".* does not have many workers"):
-                warnings.filterwarnings("ignore", message)
-            rng.seed(0)
-            yield Path(folder)
-    finally:
-        rng.restore(states, cpu)
-        for name, level in levels.items():
-            logging.getLogger(name).setLevel(level)
-        for name in _SEED_VARIABLES:
-            os.environ.pop(name, None)
-        os.environ.update(variables)
+    """Yield an empty folder, with the generators seeded and Lightning quiet for the length of a check."""
+    with tempfile.TemporaryDirectory() as folder, quiet(), seed_variables(0), seeded(0):
+        warnings.filterwarnings("ignore", "GPU available but not used|.* does not have many workers")
+        yield Path(folder)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import Checkpoint
 
 from .._internal.rng import seed
@@ -27,7 +27,7 @@ def check_resume(build: Callable[[], Sequence[Any]], *, every: int = 1, **traine
 
     The run is saved after each batch, each validation and each epoch, and then finished from each of those
     files by new objects, with the global generators elsewhere. Compared are the weights, the optimizer, the
-    scheduler, the last logged figures and the callbacks' public numbers. The time grows with the square of
+    scheduler, the last logged metrics and the callbacks' public numbers. The time grows with the square of
     the run's length, so keep it to a few dozen batches.
 
     Args:
@@ -41,6 +41,13 @@ def check_resume(build: Callable[[], Sequence[Any]], *, every: int = 1, **traine
 
     Raises:
         AssertionError: At the first checkpoint that leads elsewhere, naming it and what differs.
+
+    Example:
+        >>> data = [{"input": torch.randn(4), "target": torch.randn(1)} for _ in range(4)]
+        >>> def build():
+        ...     return tnl.OptimEngine(nn.Linear(4, 1), nn.MSELoss()), tnl.DataModule(data, batch_size=2)
+        >>> check_resume(build, max_epochs=1)
+        3
     """
     if "callbacks" in trainer:
         raise TypeError("check_resume needs new callbacks for each run; return them third from `build`.")
@@ -76,13 +83,13 @@ def _finish(
         "the schedulers": [_numbers(each.scheduler.state_dict()) for each in trainer.lr_scheduler_configs],
     }
     if saver.started:  # Lightning skips a run that has no steps left.
-        outcome["the figures"] = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        outcome["the metrics"] = {name: float(value) for name, value in trainer.callback_metrics.items()}
         outcome["the callbacks"] = [_numbers(vars(callback)) for callback in callbacks]
     return copy.deepcopy(outcome)
 
 
 def _numbers(attributes: dict[str, Any]) -> dict[str, Any]:
-    def numeric(value: Any) -> bool:
+    def numeric(value: object) -> bool:
         return (
             all(map(numeric, value))
             if isinstance(value, list)
@@ -93,7 +100,7 @@ def _numbers(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 class _SaveAlways(Checkpoint):
-    """Saves at every place between batches, if it has a folder."""
+    """Saves at every point between batches, if it has a folder."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -108,18 +115,18 @@ class _SaveAlways(Checkpoint):
             trainer.save_checkpoint(path)
             self.saved[path] = f"{place} of epoch {trainer.current_epoch}"
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.started = True
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
+        self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: object, index: int
     ) -> None:
         self._batches = index + 1
         self._save(trainer, f"the end of batch {self._batches}")
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._save(trainer, f"the validation after batch {self._batches}")
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer, "the end")
