@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Self
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyExperiment
@@ -280,7 +280,7 @@ class Log(Logger):
         """Hand the hyperparameters to the views. The Trainer calls this."""
         self._tell_views("hyperparameters", plain(vars(params) if isinstance(params, Namespace) else params))
 
-    def log_graph(self, model: LightningModule, input_array: torch.Tensor | None = None) -> None:
+    def log_graph(self, model: torch.nn.Module, input_array: torch.Tensor | None = None) -> None:
         """Note which Trainer is logging: this call is the only one that leads a logger to it."""
         try:
             trainer = model.trainer

@@ -181,7 +181,9 @@ def write_index(
     file: BinaryIO, kind: Kind, old: Index | None, ranks: array, lengths: array, sizes: array
 ) -> None:
     """Write the old entries, and new ones by their ranks, their numbers of elements and all their sizes."""
-    rank_offsets, offsets, old_sizes = (old.rank_offsets, old.offsets, old.sizes) if old else ([0], [0], [])
+    zero = np.zeros(1, np.int64)
+    rank_offsets, offsets = (old.rank_offsets, old.offsets) if old else (zero, zero)
+    old_sizes = old.sizes if old else zero[:0]
     count = len(offsets) - 1 + len(ranks)
     file.write(HEADER.pack(MAGIC, 1, kind.code, kind.dtype.itemsize, count, len(old_sizes) + len(sizes)))
     for before, steps in ((rank_offsets, ranks), (offsets, lengths)):

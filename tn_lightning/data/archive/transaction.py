@@ -1,11 +1,10 @@
 """Add entries to an archive's files, so that a failure loses nothing that was committed."""
 
-import contextlib
 import math
 import os
 import sys
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -74,7 +73,7 @@ class Transaction:
         """Add the bytes of `count` entries of one shape."""
         if self._file.closed:
             raise ValueError(f"IndexedDatasetWriter: {self._index_path} is closed; open a new writer.")
-        with self._or_abort():
+        try:
             if len(self._buffer) + len(data) < _BUFFER_BYTES:
                 self._buffer += data
             else:
@@ -83,6 +82,9 @@ class Transaction:
             self._lengths += array("q", [math.prod(shape)]) * count
             self._sizes += array("q", shape) * count
             self.count += count
+        except BaseException as error:
+            self._give_up(error)
+            raise
         if self._bar is not None:
             self._bar.update(count)
 
@@ -90,12 +92,15 @@ class Transaction:
         """Make the entries part of the archive, on disk."""
         if self._file.closed:
             return
-        with self._or_abort():
+        try:
             self._write()
             sync_file(self._file)
             with self._draft.open("wb") as draft:
                 write_index(draft, self.kind, self._old, self._ranks, self._lengths, self._sizes)
                 sync_file(draft)
+        except BaseException as error:
+            self._give_up(error)
+            raise
         try:
             if self._old:
                 self._draft.chmod(self._index_path.stat().st_mode)
@@ -121,16 +126,9 @@ class Transaction:
                 rest = rest[self._file.write(rest) :]
         self._buffer = bytearray()
 
-    @contextlib.contextmanager
-    def _or_abort(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.abort()
-            error.add_note(
-                f"Writing {self._index_path} was given up; it holds what it held when last closed."
-            )
-            raise
+    def _give_up(self, error: BaseException) -> None:
+        self.abort()
+        error.add_note(f"Writing {self._index_path} was given up; it holds what it held when last closed.")
 
     def _release(self) -> None:
         if sys.platform != "win32":

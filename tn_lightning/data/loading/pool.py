@@ -145,10 +145,9 @@ class _Job(torch.utils.data.Dataset):
         busy_with = self.busy_with.numpy()
         busy_with[worker.id] = task
         try:
-            if isinstance(self.start, Parcel):
-                self.start = self.start.open()
             if number != self.current:
-                self.load, self.current = self.start(key), number
+                start = self.start = self.start.open() if isinstance(self.start, Parcel) else self.start
+                self.load, self.current = start(key), number
                 if seed is not None:
                     reseed_generators(self.load, derive_seed(seed, worker.id))
             return _Result(self.load(task))

@@ -18,6 +18,7 @@ import torch
 from ..._internal.rng import derive_seed
 
 _BIT_GENERATORS = (np.random.MT19937, np.random.PCG64, np.random.PCG64DXSM, np.random.Philox, np.random.SFC64)
+_ATOMS = frozenset({int, float, str, bytes, np.ndarray, torch.Tensor})
 
 # A longer collection is data. To search it would have every forked worker copy it.
 _MOST_ITEMS = 10_000
@@ -40,7 +41,7 @@ def _reachable(root: object) -> list[Any]:
     while todo:
         if id(item := todo.pop()) not in found:
             found[id(item)] = item
-            todo += _referents(item)
+            todo += [each for each in _referents(item) if type(each) not in _ATOMS]
     return list(found.values())
 
 
