@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 import types
 import typing
@@ -9,6 +10,7 @@ from collections import abc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
+from pathlib import Path
 from typing import Any
 
 from .._internal.signatures import signature
@@ -132,7 +134,7 @@ def _constructors(target: Any) -> Iterator[tuple[object, list[Parameter]]]:
 
 def _slot(function: object, parameter: Parameter) -> Slot:
     slot = Slot(_hint(function, parameter), None, parameter.default)
-    if slot.origins <= {*SCALARS, typing.Literal} or isinstance(slot.default, str):
+    if slot.origins <= {*SCALARS, typing.Literal, os.PathLike, Path} or isinstance(slot.default, str):
         return slot
     by_name = (kind for kind, names in _NAMES_BY_KIND.items() if parameter.name in names)
     kind = next(by_name, None) or next(filter(None, map(kind_of_class, _classes(slot.hint))), None)
