@@ -23,9 +23,8 @@ def module(content=TEXT, name="text.txt", **options):
 
 def parts(data):
     return {
-        stage: [data.vocabulary.decode(each["target"].tolist()) for each in feeds[""].given]
-        for stage, feeds in data.feeds.items()
-        if feeds
+        stage: [data.vocabulary.decode(each["target"].tolist()) for each in getattr(data, stage)]
+        for stage in ("train", "val", "test")
     }
 
 
@@ -138,3 +137,19 @@ def test_generate_names_what_is_not_its_checkpoint():
 def test_a_word_keeps_its_combining_marks():
     words = ["हिन्दी", "भाषा", "كَتَبَ", "it's", "!"]
     assert module("\n\n".join([" ".join(words)] * 40), symbols="words").vocabulary.symbols == sorted(words)
+
+
+def test_linked_folders_are_read_and_no_file_twice():
+    paragraphs = TEXT.split("\n\n")
+    for name, part in (("corpus/a/1.txt", paragraphs[:30]), ("elsewhere/2.txt", paragraphs[30:])):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("\n\n".join(part), encoding="utf-8")
+    links = {
+        "corpus/b": "../elsewhere",
+        "corpus/0": "a",
+        "elsewhere/back": "../corpus",
+        "corpus/loop": "loop",
+    }
+    for link, target in links.items():
+        Path(link).symlink_to(target)
+    assert parts(TextDataModule("corpus")) == parts(module())

@@ -15,6 +15,14 @@ def read_npz(path: str | os.PathLike[str], fields: dict[str, str] | None = None)
     Args:
         path: The file. Its arrays share their first axis. Those in float64 become float32, as networks are.
         fields: The array for each field, as in `{"input": "x", "target": "y"}`; by default each by its name.
+
+    Returns:
+        A dataset whose samples are mappings of those fields.
+
+    Example:
+        >>> np.savez("points.npz", x=np.zeros((5, 2)), y=np.arange(5))
+        >>> read_npz("points.npz", {"input": "x", "target": "y"})[3]["target"].item()
+        3
     """
     with Path(path).expanduser().open("rb") as file:
         try:

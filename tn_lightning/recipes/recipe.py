@@ -13,13 +13,22 @@ class Recipe:
 
     Attributes:
         config: The YAML file, relative to the module that sets this attribute. Ship it as package data.
+
+    Example:
+        >>> class Digits(Recipe):
+        ...     config = "digits.yaml"
+        ...
+        ...     def plan(self, trainer, data):
+        ...         return {"log_every_n_steps": max(len(data.train_dataloader()) // 10, 1)}
+        >>> Digits().plan({}, tnl.DataModule(tnl.TensorDataset(torch.zeros(400, 2)), batch_size=4))
+        {'log_every_n_steps': 10}
     """
 
     config: str | Path
 
     @classmethod
     def config_path(cls) -> Path:
-        """Give the config's file."""
+        """Return the config's file."""
         for owner in cls.__mro__:
             if "config" in vars(owner):
                 path = Path(owner.config)  # type: ignore[attr-defined]
@@ -39,5 +48,26 @@ class Recipe:
         return {}
 
     def report(self, engine: Any, data: Any) -> str:
-        """Give text to print after the test. Only the first process calls this."""
+        """Return text to print after the test. Only rank 0 calls this.
+
+        Args:
+            engine: The trained engine, of the class that the config names.
+            data: The data module, likewise.
+        """
         return ""
+
+    def write_predictions(self, predictions: Any, data: Any, folder: Path) -> Path:
+        """Write what `tn-lightning predict` has found. Only rank 0 calls this.
+
+        Args:
+            predictions: What `Trainer.predict` has returned.
+            data: The data module.
+            folder: The command's new folder.
+
+        Returns:
+            The file to name to the user, by default `predictions.pt`.
+        """
+        import torch
+
+        torch.save(predictions, file := folder / "predictions.pt")
+        return file

@@ -18,6 +18,9 @@ def warmup_cosine(
         total_steps: The length of the run.
         warmup: The share of the steps spent rising.
         floor: The last rate, as a share of the peak.
+
+    Returns:
+        A scheduler to step after each update.
     """
     if not (0 <= warmup <= 1 and 0 <= floor <= 1):
         raise ValueError(f"warmup is {warmup} and floor is {floor}; both are shares, from 0 to 1.")

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import deque
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ _BREAKS = {"paragraphs": re.compile(r"\n\s*\n"), "lines": re.compile(r"\n")}
 
 
 def read_documents(path: str | os.PathLike[str] | None, documents: Documents) -> list[str]:
-    """Give the documents of a file, of all files under a folder, or of Python's own help topics."""
+    """Return the documents of a file, of all files under a folder, or of Python's own help topics."""
     if documents not in SEPARATORS:
         raise ValueError(f"documents is {documents!r}; use one of {', '.join(SEPARATORS)}.")
     texts = [text.strip("\n").rstrip() for text in (_help_topics() if path is None else _texts(Path(path)))]
@@ -48,8 +49,24 @@ def _texts(path: Path) -> list[str]:
     path = path.expanduser()
     if not path.is_dir():
         return [_read(path)]
-    visible = (file for file in path.rglob("*") if not any(p[0] == "." for p in file.relative_to(path).parts))
-    return [_read(file) for file in sorted(visible) if file.is_file()]
+    return [_read(file) for file in sorted(_files(path))]
+
+
+def _files(folder: Path) -> list[Path]:
+    """List the visible files under a folder. Links are followed, and a file with several names comes once."""
+    files, seen = [], set()
+    own, linked = [folder], deque[Path]()
+    while own or linked:  # Links come last, so that one to a part of the folder does not reorder it.
+        path = own.pop() if own else linked.popleft()
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        if path.is_dir():
+            for each in sorted(each for each in path.iterdir() if not each.name.startswith(".")):
+                (linked if each.is_symlink() else own).append(each)
+        elif path.is_file():
+            files.append(path)
+    return files
 
 
 def _read(file: Path) -> str:

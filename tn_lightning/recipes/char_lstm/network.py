@@ -16,6 +16,11 @@ class LanguageModel(nn.Module):
         hidden: The size of each LSTM layer.
         layers: The number of LSTM layers.
         dropout: The share dropped from the output of each LSTM layer.
+
+    Example:
+        >>> scores, state = LanguageModel(30, hidden=8)(torch.zeros(5, 2, dtype=torch.long))
+        >>> scores.shape
+        torch.Size([5, 2, 30])
     """
 
     def __init__(
@@ -44,6 +49,6 @@ class LanguageModel(nn.Module):
     def forward(
         self, input: Tensor, state: tuple[Tensor, Tensor] | None = None, reset: Tensor | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """Give scores (T, B, symbols) for symbols (T, B), and the state after them."""
+        """Return scores (T, B, symbols) for symbols (T, B), and the state after them."""
         hidden, state = self.lstm(self.embed(input), state, reset=reset)
         return self.head(self.dropout(hidden)), state

@@ -37,7 +37,7 @@ class CharLSTM(Recipe):
         return planned
 
     def report(self, engine: Any, data: Any) -> str:
-        """Name the LSTM backend that ran, and give a sample."""
+        """Name the LSTM backend that ran, and add a sample."""
         lstm: Any = getattr(engine.network, "lstm", None)
         backend = f"LSTM backend: {lstm.last_backend}\n" if hasattr(lstm, "last_backend") else ""
         sample = f"Sample:\n{data.sample_text(engine.network)}" if hasattr(data, "sample_text") else ""

@@ -16,7 +16,7 @@ _NEEDLESS_SPACE = re.compile(r" ?(\n) ?| ([.,:;!?])")
 
 
 def tokenize(text: str, kind: Symbols) -> tuple[list[str], np.ndarray]:
-    """Give a text's distinct symbols, and the text as indices into them. A byte is its Latin-1 character."""
+    """Return a text's distinct symbols, and the text as indices into them. A byte is a Latin-1 character."""
     if kind == "words":
         numbers: dict[str, int] = {}
         # \w lacks combining marks, such as the vowel signs inside the words of Hindi or Arabic.
@@ -42,6 +42,10 @@ class Vocabulary:
         kind: What a symbol is.
         symbols: All but the boundary and the unknown symbol, which come before them.
         separator: How the boundary is written.
+
+    Example:
+        >>> Vocabulary("characters", ["a", "b"], "\\n").encode("ab?")
+        [2, 3, 1]
     """
 
     kind: Symbols
@@ -52,17 +56,17 @@ class Vocabulary:
         return len(self.symbols) + 2
 
     def numbers(self, symbols: list[str]) -> np.ndarray:
-        """Give each symbol's number. A zero character is the boundary."""
+        """Return each symbol's number. A zero character is the boundary."""
         known = {symbol: number for number, symbol in enumerate(self.symbols, 2)} | {"\0": BOUNDARY}
         return np.array([known.get(symbol, UNKNOWN) for symbol in symbols], np.min_scalar_type(len(self)))
 
     def encode(self, text: str) -> list[int]:
-        """Give a text's numbers."""
+        """Return a text's numbers."""
         symbols, indices = tokenize(unicodedata.normalize("NFC", text), self.kind)
         return self.numbers(symbols)[indices].tolist()
 
     def decode(self, numbers: list[int]) -> str:
-        """Give the text. Words are joined by spaces, since those are no symbols."""
+        """Return the text. Words are joined by spaces, since those are no symbols."""
         table = [self.separator, "?", *self.symbols]
         if self.kind == "words":
             text = "".join(f" {table[number]}" for number in numbers)
