@@ -1,13 +1,18 @@
 """Running the command, in this process and as real ones."""
 
+import logging
 import os
+import random
+import signal
 import subprocess
 import sys
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -52,6 +57,7 @@ class Outcome:
     err: str
 
     def path(self, label):
+        assert self.status == 0, self.err
         (line,) = (line for line in self.out.splitlines() if line.startswith(f"{label}: "))
         return Path(line.removeprefix(f"{label}: "))
 
@@ -106,3 +112,18 @@ def wait_for(condition, process):
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline, finish(process)
         time.sleep(0.01)
+
+
+def process_state():
+    return {
+        "environment": dict(os.environ),
+        "handlers": {number: signal.getsignal(number) for number in signal.valid_signals()},
+        "path": list(sys.path),
+        "levels": [logging.getLogger(name).level for name in ("", "lightning", "lightning.pytorch")],
+        "warnings": (list(warnings.filters), warnings.showwarning, warnings.formatwarning),
+        "files": sorted(each.path for each in psutil.Process().open_files()),
+        "output": os.fstat(1).st_ino,
+        "generators": (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()),
+        "torch": (torch.are_deterministic_algorithms_enabled(), torch.get_num_threads()),
+        "group": torch.distributed.is_initialized(),
+    }

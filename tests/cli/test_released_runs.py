@@ -4,6 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+
+from tests.cli.support import SMALL_LSTM, saved
+from tn_lightning.runs import load
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "format-1" / "runs"
 
@@ -37,4 +41,18 @@ def test_a_released_run_generates_what_it_did(released):
     flags = ("--prompt", "the cat", "--length", 40, "--seed", 1)
     assert released("generate", "lightning_logs/char-lstm", *flags).out.startswith(
         "the cat\n\nogtansa tdttgdoc"
+    )
+
+
+@pytest.mark.parametrize("name", ["classifier", "char-lstm"])
+@pytest.mark.usefixtures("released")
+def test_a_released_run_loads(name):
+    weights = saved(f"lightning_logs/{name}/version_0/checkpoints/last.ckpt")["state_dict"]
+    torch.testing.assert_close(load(f"lightning_logs/{name}").state_dict(), weights, rtol=0, atol=0)
+
+
+def test_a_released_recipe_is_extended_by_its_own_command_line(released):
+    flags = ("--trainer.max_steps", 24, "--resume")
+    assert (
+        "version_0/checkpoints/last.ckpt, at step 20" in released("run", "char-lstm", *SMALL_LSTM, *flags).out
     )

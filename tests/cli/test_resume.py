@@ -14,7 +14,8 @@ from filelock import FileLock
 from tests.cli.support import SMALL_LSTM, assert_same_weights, curves, finish, saved, start, wait_for
 from tn_lightning.config import read
 from tn_lightning.runs import folder_lock
-from tn_lightning.runs.folder import RunFolder, is_whole
+from tn_lightning.runs.checkpoints import is_whole
+from tn_lightning.runs.folder import RunFolder
 
 LINE = ("run", "char-lstm", *SMALL_LSTM, "--seed_everything", "11", "--trainer.enable_progress_bar", "false")
 FOLDER = RunFolder(Path("lightning_logs/char-lstm/version_0"))
@@ -114,7 +115,7 @@ def test_killed_at_random_moments_and_terminated_it_ends_with_the_same_bits(comm
         assert any(map(is_whole, FOLDER.last.parent.glob("*.ckpt")))
 
     # With no periodic checkpoint due, only the signal can save.
-    before, events = saved(FOLDER.newest_checkpoint())["global_step"], set(FOLDER.path.glob("events*"))
+    before, events = saved(FOLDER.checkpoints()[0])["global_step"], set(FOLDER.path.glob("events*"))
     process = start(*line, "--checkpoint.every_steps", "null", "--checkpoint.every_seconds", "null")
     wait_for(lambda: read(FOLDER.config)["checkpoint"]["every_steps"] is None, process)
     process.terminate()
@@ -124,7 +125,7 @@ def test_killed_at_random_moments_and_terminated_it_ends_with_the_same_bits(comm
     assert set(FOLDER.path.glob("events*")) > events
 
     backdate_events()
-    resumed = command("run", "char-lstm", "--resume")
+    resumed = command("run", FOLDER.path, "--resume")
     assert_as_unbroken(resumed, command(*LINE, "--trainer.max_steps", 300, *ELSEWHERE))
 
 
@@ -142,8 +143,7 @@ def test_a_crash_anywhere_still_ends_with_the_test_and_the_report(command, crash
 def test_ctrl_c_during_a_validation_saves_and_gives_the_handlers_back(command, crash):
     line, handler = crash("step-1"), signal.getsignal(signal.SIGTERM)
     Path("interrupt").touch()
-    with pytest.raises(SystemExit, match="130"):
-        command(*line, "--resume")
+    assert command(*line, "--resume").status == 130
     assert step_saved() == 5 and signal.getsignal(signal.SIGTERM) == handler
     backdate_events()
     assert_as_unbroken(command(*line, "--resume"), command(*line, *ELSEWHERE))
@@ -169,7 +169,7 @@ def test_a_kill_at_any_point_of_a_save_leaves_a_whole_checkpoint(monkeypatch):
 
     def look():
         assert all(map(is_whole, FOLDER.last.parent.glob("*.ckpt")))
-        seen.append(saved(FOLDER.newest_checkpoint()))
+        seen.append(saved(FOLDER.checkpoints()[0]))
 
     def write(path):
         path.write_bytes(b"half")
@@ -201,7 +201,10 @@ def test_a_finished_run_can_be_moved_and_extended(command):
     shutil.move("old", "new")
     longer = command(*LINE, "--trainer.max_steps", 20, "--trainer.default_root_dir", "new", "--resume")
     assert "at step 10." in longer.out and saved(longer.path("Checkpoint"))["global_step"] == 20
-    assert read(longer.path("Config"))["trainer"]["max_steps"] == 20
+    config = read(longer.path("Config"))
+    assert config["trainer"]["max_steps"] == 20
+    assert config["provenance"]["extended"] == [{"step": 10, "trainer.max_steps": 10}]
+    assert "was extended" in command("run", longer.path("Config")).out
 
 
 def test_what_a_resume_appends_is_added_once(command):
@@ -225,10 +228,8 @@ def test_what_a_resume_appends_is_added_once(command):
 def test_a_schedule_of_fixed_length_is_not_extended(command):
     line = ("fit", "--config", "classifier.yaml", "--model.scheduler", "{class_path: one-cycle, max_lr: 0.1}")
     command(*line)
-    assert (
-        "trainer.max_epochs: the saved scheduler"
-        in command(*line, "--trainer.max_epochs", 3, "--resume").mistake
-    )
+    refusal = command(*line, "--trainer.max_epochs", 3, "--resume").mistake
+    assert refusal.startswith("trainer.max_epochs: was 2 and is 3, but the saved scheduler")
 
 
 def test_among_several_runs_it_takes_the_one_with_these_settings(command):
@@ -248,6 +249,7 @@ def test_among_several_runs_it_takes_the_one_with_these_settings(command):
         (("--seed_everything", 12), "seed_everything: was 11"),
         (("--data.chunk", 8), "data.chunk: was 16"),
         (("--data.lanes", 8), "was 4 and is 8"),
+        (("--trainer.gradient_clip_val", 0.5), "trainer.gradient_clip_val: was 1.0 and is 0.5"),
     ],
 )
 def test_other_settings_are_refused_and_change_nothing(command, crash, flags, message):
@@ -268,6 +270,11 @@ def test_a_run_that_stopped_early_is_not_trained_further(command):
     first, again = command(*line), command(*line, "--resume")
     assert saved(again.path("Checkpoint"))["global_step"] == 10
     assert again.path("test/loss") == first.path("test/loss")
+    longer = command(*line, "--resume", "--trainer.max_epochs", 20)
+    assert (longer.path("test/loss"), saved(longer.path("Checkpoint"))["global_step"]) == (
+        first.path("test/loss"),
+        10,
+    )
 
 
 def test_a_run_that_is_still_going_is_left_alone(command, crash, monkeypatch):

@@ -15,9 +15,11 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.cli import LightningCLI
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
 import tn_lightning as tnl
 from tests.cli.support import SMALL_LSTM, assert_same_weights, curves, finish, saved, start
+from tests.support import events
 from tn_lightning.config import read
 from tn_lightning.recipes.char_lstm.recipe import CharLSTM
 from tn_lightning.recipes.schedule import warmup_cosine
@@ -162,7 +164,7 @@ def test_validate_test_and_predict_use_the_checkpoint(command):
     assert "does not fit" in command("test", *given, "--model.network.out_features", 5).mistake
 
 
-def test_evaluation_without_a_checkpoint_takes_the_most_alike_run_and_says_so(command):
+def test_evaluation_without_a_checkpoint_takes_the_run_of_that_experiment_and_says_so(command):
     assert "Weights: untrained" in command("test", "--config", "classifier.yaml").out
     first = command("run", "classifier.yaml")
     second = command("run", "classifier.yaml", "--model.optimizer.lr", 0.001)
@@ -172,7 +174,8 @@ def test_evaluation_without_a_checkpoint_takes_the_most_alike_run_and_says_so(co
             run.path("Checkpoint"),
             run.path("test/loss"),
         )
-    assert "untrained" in command("test", "--config", "classifier.yaml", "--model.network.bias", "false").out
+    refusal = command("test", "classifier.yaml", "--model.optimizer.lr", 0.001, "--model.network.bias", "no")
+    assert "model.network.bias: was True and is False" in refusal.mistake
 
 
 def test_a_flag_that_the_file_leaves_at_its_default_still_tells_runs_apart(command):
@@ -182,20 +185,20 @@ def test_a_flag_that_the_file_leaves_at_its_default_still_tells_runs_apart(comma
     longer = command(*line, "--trainer.max_epochs", 3, "--model.optimizer.eps", 0.5)
     for flags in ((), ("--trainer.max_epochs", 3)):
         resumed = command(*line, *flags, "--resume")
-        assert resumed.path("Checkpoint") == plain.path("Checkpoint") and "saved config" not in resumed.out
+        assert resumed.path("Checkpoint") == plain.path("Checkpoint")
     for run in (plain, longer):
         shutil.rmtree(run.path("Config").parent)
-    resumed = command(*line, "--resume")
-    assert resumed.path("Checkpoint") == varied.path("Checkpoint")
-    assert "From its saved config: --model.optimizer.weight_decay 0.5\n" in resumed.out
+    assert "model.optimizer.weight_decay: was 0.5 and is 0" in command(*line, "--resume").mistake
+    named = command("run", varied.path("Config").parent, "--resume")
+    assert named.path("Checkpoint") == varied.path("Checkpoint")
 
 
 def test_a_runs_folder_stands_for_its_checkpoint(command):
     line = ("run", "char-lstm", *SMALL_LSTM, "--trainer.max_steps")
     older, newer = command(*line, 1), command(*line, 5)
     folder = older.path("Config").parent
-    assert command("test", folder).path("test/loss") == older.path("test/loss")
-    for path, run in ((folder, older), (folder.parent, newer)):
+    for path, run in ((folder, older), (folder.parent, newer), (older.path("Checkpoint"), older)):
+        assert command("test", path).path("test/loss") == run.path("test/loss")
         texts = [command("generate", each, "--seed", 0).out for each in (path, run.path("Checkpoint"))]
         assert texts[0] == texts[1]
 
@@ -334,3 +337,24 @@ def test_help_and_lists_import_neither_torch_nor_lightning(line, shown):
     imported = {row.rpartition("|")[2].strip().partition(".")[0] for row in outcome.err.splitlines()}
     assert outcome.status == 0 and shown in outcome.out
     assert "tn_lightning" in imported and not imported & {"torch", "lightning", "numpy"}
+
+
+def test_a_checkpoint_is_a_run_where_its_config_is_near(command, monkeypatch):
+    trained = command("run", "classifier.yaml", "--datasets.source.path", Path("points.npz").absolute())
+    shutil.copy(trained.path("Checkpoint"), "last.ckpt")
+    assert "belongs to no run" in command("test", "last.ckpt").mistake
+    assert "No such file" in command("test", "lightning_logs/absent").mistake
+    shutil.copy(trained.path("Config"), "config.yaml")
+    assert command("test", "last.ckpt").path("test/loss") == trained.path("test/loss")
+    monkeypatch.chdir(trained.path("Checkpoint").parent)
+    assert command("test", "last.ckpt").path("test/loss") == trained.path("test/loss")
+
+
+def test_every_setting_that_tells_runs_apart_is_a_hyperparameter(command):
+    flags = ("--model.network.bias", "false", "--trainer.limit_train_batches", 3, "--seed_everything", 4)
+    logs = command("fit", "classifier.yaml", *flags).path("TensorBoard logs")
+    content = events(logs).PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
+    values = parse_session_start_info_plugin_data(content).hparams
+    assert "model.network.bias" in values and not values["model.network.bias"].number_value
+    assert values["trainer.limit_train_batches"].number_value == 3
+    assert values["seed_everything"].number_value == 4 and "trainer.enable_progress_bar" not in values

@@ -1,35 +1,12 @@
 """`cli.main` leaves its process as it found it."""
 
-import logging
-import os
-import random
-import signal
 import sys
 import threading
-import warnings
 from pathlib import Path
 
-import numpy as np
-import psutil
 import pytest
-import torch
 
-from tests.cli.support import SMALL_LSTM
-
-
-def process_state():
-    return {
-        "environment": dict(os.environ),
-        "handlers": {number: signal.getsignal(number) for number in signal.valid_signals()},
-        "path": list(sys.path),
-        "levels": [logging.getLogger(name).level for name in ("", "lightning", "lightning.pytorch")],
-        "warnings": (list(warnings.filters), warnings.showwarning, warnings.formatwarning),
-        "files": sorted(each.path for each in psutil.Process().open_files()),
-        "output": os.fstat(1).st_ino,
-        "generators": (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()),
-        "torch": (torch.are_deterministic_algorithms_enabled(), torch.get_num_threads()),
-        "group": torch.distributed.is_initialized(),
-    }
+from tests.cli.support import SMALL_LSTM, process_state, saved
 
 
 @pytest.mark.parametrize(
@@ -68,8 +45,4 @@ def test_it_runs_outside_the_main_thread(command):
     thread = threading.Thread(target=lambda: outcomes.append(command("run", "classifier.yaml")))
     thread.start()
     thread.join()
-    assert saved_step(outcomes[0]) == 10
-
-
-def saved_step(outcome):
-    return torch.load(outcome.path("Checkpoint"), weights_only=True)["global_step"]
+    assert saved(outcomes[0].path("Checkpoint"))["global_step"] == 10

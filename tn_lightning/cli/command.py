@@ -25,7 +25,7 @@ commands:
   fit --config FILE      train
   validate|test|predict RUN
                          evaluate a run, given as its folder or a checkpoint in it
-  generate RUN           write text with a model that char-lstm has trained
+  generate CHECKPOINT    write text with a model that char-lstm has trained
   plugins list|check|new list the installed plugins, test one, or start one
   log-server             keep the logs that RemoteLog sends
 

@@ -14,11 +14,13 @@ from ..config import flags, yaml_files
 from ..config.errors import ConfigError
 from ..config.tree import merge
 from ..runs import console
-from ..runs.folder import RunFolder
 from .parser import Parser
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth")
 _EPILOG = """\
+RUN is a run's folder, ROOT/NAME for its newest run, or a checkpoint in a run's folder.
+
 Any key of the config is also a flag, and later ones win:
   --data.path FILE  --trainer.max_steps 100  --trainer.default_root_dir DIR
   --model.optimizer sgd  --model.optimizer.lr 0.1  --trainer.callbacks+ histograms
@@ -27,10 +29,9 @@ Any key of the config is also a flag, and later ones win:
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
-    first = "RECIPE|FILE" if command == "run" else "--config FILE"
     parser = Parser(
         command,
-        usage=f"%(prog)s {first} [--config FILE] [--KEY VALUE] ...",
+        usage="%(prog)s [RECIPE|FILE|RUN] [--config FILE] [--KEY VALUE] ...",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
@@ -39,7 +40,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("-h", "--help", help="show this help")
     add("--print_config", "--print-config", help="print the config with every default, and stop")
     if command in ("run", "fit"):
-        add("--resume", help="continue the newest run from its newest whole checkpoint, or else start one")
+        add("--resume", help="continue RUN, or the newest run of this experiment, or else start one")
     return parser
 
 
@@ -47,28 +48,36 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     """Run one command on a recipe or on config files. `cleanup` is closed once any mistake is printed."""
     parser = _parser(command)
     options, rest = parser.parse_known_args(argv)
+    sys.path.append(os.getcwd())
+    training, resume = command in ("run", "fit"), getattr(options, "resume", False)
+    recipes = [entry.name for entry in registry.entries("recipes")]
     base: dict[str, Any] = {}
-    about = ""
-    if rest and not rest[0].startswith("-"):
-        if command not in ("run", "fit") and (config := RunFolder(Path(rest[0])).config).is_file():
-            rest[:1] = ["--config", str(config), "--ckpt_path", rest[0]]
-        elif rest[0].lower().endswith(_SUFFIXES) or os.sep in rest[0]:
-            rest.insert(0, "--config")
-        else:
-            name = rest.pop(0)
-            recipe = registry.load("recipes", name)
-            base = {"name": name.rpartition(":")[2], **yaml_files.read(recipe.config_path()), "recipe": name}
-            about = f"{inspect.getdoc(recipe)}\n\n{recipe.config_path().read_text('utf-8')}"
-    recipes = ", ".join(entry.name for entry in registry.entries("recipes"))
+    about, first = f"Recipes: {', '.join(recipes)}", rest.pop(0) if rest and rest[0][:1] != "-" else ""
+    if first.lower().endswith(_SUFFIXES) or (os.sep in first and _is_config(first)):
+        rest = ["--config", first, *rest]
+    elif (
+        os.sep in first
+        or first.endswith(_CHECKPOINT_SUFFIXES)
+        or (first not in recipes and os.path.exists(first))
+    ):
+        from ..runs.folder import RunFolder
+
+        run = RunFolder.at(first)
+        base, resume = yaml_files.read(run.config), resume and run
+        rest = rest if training else ["--ckpt_path", first, *rest]
+        sys.path.append(base.get("provenance", {}).get("directory", ""))
+    elif first:
+        recipe = registry.load("recipes", first)
+        base = {"name": first.rpartition(":")[2], **yaml_files.read(recipe.config_path()), "recipe": first}
+        about = f"{inspect.getdoc(recipe)}\n\n{recipe.config_path().read_text('utf-8')}"
     if options.help:
-        console.say(f"{parser.format_help()}\n{about or f'Recipes: {recipes}'}")
+        console.say(f"{parser.format_help()}\n{about}")
         return 0
     changes, files = flags.changes(rest), flags.files(rest)
     if not base and not files and not any("model" in change for change in changes):
-        raise ConfigError(f"{command} needs --config FILE, or a recipe: {recipes}.")
+        raise ConfigError(f"{command} needs --config FILE, or a recipe: {', '.join(recipes)}.")
     if files and not base:
         base = {"name": Path(files[0]).stem}
-    sys.path.append(os.getcwd())
     # The saved config lies elsewhere, and must still find the modules that lie beside these.
     beside = {Path(file).expanduser().resolve().parent for file in files} - {Path.cwd()}
     changes += [{"import_from+": str(each)} for each in sorted(beside) if any(each.glob("*.py"))]
@@ -76,11 +85,21 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     from ..config.experiment import Experiment
     from ..runs.processes import torch_restored
     from ..runs.run import Run
+    from ..runs.signals import Stopped
 
     cleanup.enter_context(console.quiet())
     cleanup.enter_context(torch_restored())
+    config = functools.reduce(merge, changes, merge({}, base))
     if options.print_config:
-        console.say(yaml_files.dump(Experiment(functools.reduce(merge, changes, base)).dump()).rstrip())
-    else:
-        Run(command, base, changes, getattr(options, "resume", False)).execute()
+        console.say(yaml_files.dump(Experiment(config).dump()).rstrip())
+        return 0
+    try:
+        Run(command, config, resume, [command, *argv]).execute()
+    except Stopped as stop:
+        return stop.status
     return 0
+
+
+def _is_config(path: str) -> bool:
+    """Return whether a path is a file, or a pipe, that is not named as a checkpoint."""
+    return os.path.exists(path) and not os.path.isdir(path) and not path.endswith(_CHECKPOINT_SUFFIXES)

@@ -1,7 +1,6 @@
 """The command `generate`."""
 
 from ..runs.console import say
-from ..runs.folder import checkpoint_at
 from .parser import Parser
 
 
@@ -11,7 +10,7 @@ def main(argv: list[str]) -> int:
         "generate", "Continue a prompt with a model that `tn-lightning run char-lstm` has trained."
     )
     add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT", help="a .ckpt file, or a run's folder")
+    add("checkpoint", metavar="CHECKPOINT", help="a .ckpt file, a run's folder, or ROOT/NAME")
     add("--prompt", default="", metavar="TEXT", help="the text to continue")
     add("--length", type=int, default=400, metavar="N", help="symbols to write (default: %(default)s)")
     add("--temperature", type=float, default=0.8, metavar="T", help="0 is greedy (default: %(default)s)")
@@ -21,6 +20,7 @@ def main(argv: list[str]) -> int:
         parser.error(f"argument --seed: give 0 to {2**64 - 1}")
 
     from ..recipes.char_lstm.generate import generate_from_checkpoint
+    from ..runs.folder import checkpoint_at
 
     arguments = (options.prompt, options.length, options.temperature, options.seed)
     say(generate_from_checkpoint(checkpoint_at(options.checkpoint), *arguments))

@@ -1,18 +1,19 @@
 """A run's folder: its config, its logs and its checkpoints."""
 
+import itertools
 import os
 import platform
-import sys
-import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+
+import torch
 
 from .. import registry
 from .._internal.files import sync_file
 from ..config.yaml_files import dump
+from .checkpoints import is_whole
 
 _PACKAGES = ("tn-lightning", "torch", "lightning", "torchmetrics", "numpy")
 
@@ -42,6 +43,29 @@ class RunFolder:
             else:
                 return cls(parent / f"version_{number}")
 
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """Return the run that a user means by its folder, by `ROOT/NAME`, or by a checkpoint in it.
+
+        Raises:
+            ValueError: If the path is none of these.
+        """
+        path = Path(path).expanduser()
+        if not path.exists():
+            raise ValueError(f"{path}: No such file or directory.")
+        if path.is_dir():
+            runs = [cls(path), *sorted(cls.existing(path), key=lambda run: not run.checkpoints())]
+        else:
+            above = (path if "checkpoints" in path.parts else path.absolute()).parents
+            runs = [cls(path.parent), *(cls(each.parent) for each in above if each.name == "checkpoints")]
+        for run in runs:
+            if run.config.is_file():
+                return run
+        raise ValueError(
+            f"{path} belongs to no run; give a folder such as lightning_logs/NAME/version_0 or a checkpoint "
+            "in it, or copy the run's config.yaml beside the checkpoint."
+        )
+
     @property
     def version(self) -> int:
         """The run's number."""
@@ -62,26 +86,28 @@ class RunFolder:
         """The checkpoint before it, kept until the run has finished."""
         return self.last.with_name("previous.ckpt")
 
-    def save_config(self, config: dict[str, Any]) -> None:
-        """Write the config, with the versions of what runs it."""
-        import torch
+    def checkpoints(self) -> list[Path]:
+        """List those of the last and the previous checkpoint that exist."""
+        return list(filter(Path.exists, (self.last, self.previous)))
 
+    def save_config(self, config: Mapping[str, object], **history: object) -> None:
+        """Write the config. Its provenance gets the versions of what runs it, and `history`."""
         plugins = {entry.distribution: entry.version for entry in registry.entries() if entry.version}
         provenance = {
             "python": platform.python_version(),
             "packages": {name: metadata.version(name) for name in _PACKAGES} | plugins,
             "threads": torch.get_num_threads(),
             "directory": os.getcwd(),
-            "arguments": sys.argv[1:],
+            **history,
         }
-        partial = _partial(self.config)
+        partial = self.config.with_suffix(".partial")
         partial.write_text(dump({**config, "provenance": provenance}), "utf-8")
         _sync(partial)
         partial.replace(self.config)
 
     def save_checkpoint(self, write: Callable[[Path], None], first: bool) -> None:
         """Write on all processes, and have the first put the file in place of the last."""
-        partial = _partial(self.last)
+        partial = self.last.with_suffix(".partial")
         write(partial)
         if first:
             _sync(partial)
@@ -91,38 +117,21 @@ class RunFolder:
 
     def set_aside_torn(self) -> list[Path]:
         """Rename damaged checkpoints that are newer than a whole one, and list them."""
-        torn = []
-        for path in filter(Path.exists, (self.last, self.previous)):
-            if is_whole(path):
-                break
-            torn.append(path)
+        torn = list(itertools.takewhile(lambda path: not is_whole(path), self.checkpoints()))
+        for path in torn:
             path.replace(path.with_suffix(".torn"))
         return torn
 
-    def newest_checkpoint(self) -> Path | None:
-        """Give the checkpoint to go on from, once the torn ones are set aside."""
-        return next(filter(Path.exists, (self.last, self.previous)), None)
-
 
 def checkpoint_at(path: str | os.PathLike[str]) -> Path:
-    """Give the checkpoint that a user means by a file, a run's folder, or the folder of several runs."""
+    """Return the checkpoint that a user means by a file, a run's folder, or `ROOT/NAME`."""
     path = Path(path).expanduser()
-    runs = [RunFolder(path), *RunFolder.existing(path)]
-    return next(filter(None, map(RunFolder.newest_checkpoint, runs)), path)
-
-
-def is_whole(path: Path) -> bool:
-    """Tell whether every byte of a checkpoint matches its checksums."""
-    with path.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return archive.testzip() is None
-        except (zipfile.BadZipFile, OSError, ValueError, EOFError, NotImplementedError, RuntimeError):
-            return False
-
-
-def _partial(path: Path) -> Path:
-    return path.with_suffix(".partial")
+    if not path.is_dir():
+        return path
+    for run in (RunFolder(path), *RunFolder.existing(path)):
+        if found := run.checkpoints():
+            return found[0] if len(found) == 1 or is_whole(found[0]) else found[1]
+    raise ValueError(f"{path} holds no checkpoints/last.ckpt; give a run that has trained, or a .ckpt file.")
 
 
 def _sync(path: Path) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..config.tree import CLASS, leaves
+from .resume import may_change_result
 
-_SECTIONS = ("values.", "datasets.", "data.", "model.")
+_SECTIONS = ("values.", "datasets.", "data.", "model.", "trainer.", "seed_everything")
 
 
 class Hyperparameters(Callback):
@@ -16,10 +17,8 @@ class Hyperparameters(Callback):
         self.values = {
             key.removesuffix(f".{CLASS}"): _loggable(value)
             for key, value in leaves(config)
-            if key.startswith(_SECTIONS)
-            and value is not None
-            and value is not False
-            and "${" not in str(value)
+            if key.startswith(_SECTIONS) and may_change_result(key)
+            if value is not None and "${" not in str(value)
         }
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -36,6 +35,6 @@ class Hyperparameters(Callback):
             checkpoint.get(LightningModule.CHECKPOINT_HYPER_PARAMS_KEY, {}).pop(key, None)
 
 
-def _loggable(value: Any) -> Any:
+def _loggable(value: object) -> object:
     """TensorBoard refuses a file name that is not UTF-8."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value

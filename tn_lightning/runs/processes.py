@@ -5,13 +5,16 @@ import gc
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning.pytorch import Trainer
 
 from .._internal import rng
 from .._internal.distributed import in_process_group, is_rank_zero
+from ..config.errors import ConfigError
 
 _SHARED = "TN_LIGHTNING_RUN_FOLDER"
 _PARENT = os.getppid()
@@ -49,16 +52,28 @@ def _torchrun_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
-def launcher_settings(strategy: object) -> dict[str, object]:
-    """Return the Trainer's arguments that follow from how the processes start."""
+def as_launched(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config with the Trainer's arguments that follow from how the processes start."""
+    trainer = config.get("trainer") or {}
+    if not isinstance(trainer, dict):
+        return dict(config)
     settings: dict[str, object] = {}
     # Spawned processes would take their meters and their state with them before the report.
-    if isinstance(strategy, str) and strategy.startswith(("ddp_spawn", "ddp_fork")):
-        settings["strategy"] = re.sub("_spawn|_fork", "", strategy)
+    if str(trainer.get("strategy")).startswith(("ddp_spawn", "ddp_fork")):
+        settings["strategy"] = re.sub("_spawn|_fork", "", trainer["strategy"])
     if _torchrun_size() > 1:
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         settings |= {"devices": local, "num_nodes": _torchrun_size() // local}
-    return settings
+    return {**config, "trainer": trainer | settings}
+
+
+def check_rank(trainer: Trainer) -> None:
+    """Refuse a Trainer that takes itself for rank 0 in another rank's process, and would write its files."""
+    if trainer.is_global_zero and not is_rank_zero():
+        raise ConfigError(
+            "trainer.devices: the launcher has started several processes, but each would train alone; give "
+            "--trainer.devices and --trainer.num_nodes as the job has them."
+        )
 
 
 def agree(choose: Callable[[], str], guess: str) -> str:

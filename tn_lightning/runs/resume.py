@@ -1,121 +1,180 @@
-"""Finding the run that `--resume` continues, or that an evaluation is about."""
+"""Find the run that `--resume` continues, or that an evaluation is about.
+
+Other runs' configs are compared as plain data, so nothing that they name is imported.
+"""
 
 import contextlib
-import functools
-import shlex
+import inspect
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch import Trainer
+
 from ..config.errors import ConfigError
 from ..config.experiment import Experiment
-from ..config.tree import as_list, leaves, merge
 from ..config.yaml_files import read
 from .folder import RunFolder
 
-# A data module itself refuses a total batch size or lane count other than the checkpoint's.
-_MAY_CHANGE = ("trainer.", "checkpoint.", "logs.", "data.num_workers", "data.batch_size", "data.lanes")
+_LENGTH = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
+
+# Where a run computes and what it shows. Any other key may change the result.
+_FREE = (
+    *("name", "checkpoint", "logs", "data.predict"),
+    *("data.num_workers", "data.persistent_workers", "data.pin_memory", "data.on_device"),
+    *("trainer.accelerator", "trainer.strategy", "trainer.devices", "trainer.num_nodes"),
+    *("trainer.benchmark", "trainer.deterministic", "trainer.inference_mode", "trainer.detect_anomaly"),
+    *("trainer.default_root_dir", "trainer.logger", "trainer.log_every_n_steps", "trainer.profiler"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.enable_autolog_hparams"),
+    *("trainer.num_sanity_val_steps", "trainer.limit_predict_batches"),
+)
+_FREE_IN_EVALUATION = ("data.test", "data.eval_batch_size", "trainer.limit_test_batches", "model.meters")
+_PER_PROCESS = ("batch_size", "lanes")
+_TRAINER_DEFAULTS = {name: each.default for name, each in inspect.signature(Trainer).parameters.items()}
+_MOST_SHOWN = 3
+
+# The configs of release 0.1 do not say what their recipe has planned. Its recipes plan these.
+_PLANNED_IN_0_1 = ("max_steps", "val_check_interval", "check_val_every_n_epoch", "limit_val_batches")
 
 
 @dataclass
 class EarlierRun:
-    """A run that could be continued.
+    """A saved run, compared with the experiment at hand.
 
     Attributes:
         folder: Its folder.
-        config: Its saved config, with the user's changes laid over it.
-        differences: What those alter, as the old and the new value by dotted key.
-        unasked: Its settings, by dotted key, that a new run of the same command would not have.
+        config: Its config.
+        planned: The Trainer's arguments in it that its recipe has chosen.
+        differences: What makes it another experiment, as its value and the present one by dotted key.
+        lengths: The same for the limits on its length.
     """
 
     folder: RunFolder
     config: dict[str, Any]
+    planned: dict[str, Any]
     differences: dict[str, tuple[Any, Any]]
-    unasked: dict[str, Any]
-
-    @classmethod
-    def open(cls, folder: RunFolder, changes: list[dict[str, Any]], asked: dict[str, Any]) -> "EarlierRun":
-        """Compare a run's saved config with the user's changes, and with the config of a new run."""
-        saved = Experiment(read(folder.config)).dump()
-        config = functools.reduce(lambda then, change: merge(then, _news(change, then)), changes, saved)
-        config = Experiment(config).dump()
-        unasked = {key: kept for key, (kept, _) in _differences(config, asked).items()}
-        return cls(folder, config, _differences(saved, config), unasked)
+    lengths: dict[str, tuple[Any, Any]]
 
     @property
-    def own_settings(self) -> list[str]:
-        """The flags that would make a new run of the same command this experiment."""
-        own = {key: value for key, value in self.unasked.items() if not key.startswith(_MAY_CHANGE)}
-        return [shlex.join([f"--{key}", "null" if each is None else str(each)]) for key, each in own.items()]
+    def has_other_time(self) -> bool:
+        """Whether `max_time` has changed."""
+        return any(_is_within(key, ["trainer.max_time"]) for key in self.lengths)
+
+    @classmethod
+    def compare(cls, folder: RunFolder, experiment: Experiment, free: Sequence[str]) -> "EarlierRun":
+        """Read a run's config, and find what differs outside the `free` keys."""
+        saved, asked = read(folder.config), experiment.dump()
+        trainer = saved.get("trainer") or {}
+        names = saved.get("provenance", {}).get("planned", _PLANNED_IN_0_1 if saved.get("recipe") else ())
+        planned = {name: trainer[name] for name in names if name in trainer}
+        kept = {name: value for name, value in planned.items() if name not in asked["trainer"]}
+        found = experiment.differences(saved, planned=kept)
+        for name, usual in _TRAINER_DEFAULTS.items():
+            pair = [each.get(name, usual) for each in (trainer, kept | asked["trainer"])]
+            if name.endswith(("_batches", "_interval")) and {*map(type, pair)} == {int, float}:
+                found[f"trainer.{name}"] = tuple(pair)  # 1 is a batch, and 1.0 all of them.
+            elif pair[0] == pair[1]:
+                found.pop(f"trainer.{name}", None)
+        found = {key: pair for key, pair in found.items() if not _is_within(key, free)}
+        (key, then), (_, now) = _total_batch(saved), _total_batch(asked)
+        found.pop(key, None)
+        if then != now:
+            found[key] = (then, f"{now} over all processes")
+        lengths = {key: found.pop(key) for key in list(found) if _is_within(key, _LENGTH)}
+        return cls(folder, saved, planned, found, lengths)
+
+    def describe(self) -> str:
+        """Say how the experiment at hand differs from this run's."""
+        pairs = self.differences or self.lengths
+        changes = [f"{key}: was {then} and is {now}" for key, (then, now) in pairs.items()]
+        more = [f"and {len(changes) - _MOST_SHOWN} more"] if len(changes) > _MOST_SHOWN else []
+        return "; ".join(changes[:_MOST_SHOWN] + more)
+
+    def extensions(self, step: int) -> list[dict[str, Any]]:
+        """Return the steps at which the run's length has changed, with the limits that held until then."""
+        earlier = self.config.get("provenance", {}).get("extended", [])
+        limits = {key: then for key, (then, _) in self.lengths.items()}
+        return [*earlier, {"step": step, **limits}] if limits else earlier
+
+    def refuse_if_past_its_end(self, trainer: Trainer) -> None:
+        """Raise if new limits have left a Trainer nothing to train, which would report the old result."""
+        if self.lengths and (0 <= trainer.max_steps < trainer.global_step or not trainer.should_stop):
+            raise ConfigError(
+                f"{self.describe()}, but {self.folder.path} is already at step {trainer.global_step}. Give a "
+                "higher limit to extend that run, or another --name for a run of this length."
+            )
 
 
-def _differences(one: dict[str, Any], other: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    before, after = dict(leaves(one)), dict(leaves(other))
-    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
-    pairs.pop("trainer.default_root_dir", None)  # The folder may have been moved.
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def find_run(parent: Path, changes: list[dict[str, Any]], asked: dict[str, Any]) -> EarlierRun | None:
-    """Give the newest run of the same experiment, or else the newest that the changes do not contradict.
-
-    Args:
-        parent: The folder of the runs.
-        changes: The user's files and flags.
-        asked: The resolved config that a new run would have.
+def find_resumable(folders: Sequence[RunFolder], experiment: Experiment) -> EarlierRun | None:
+    """Return the first run of the experiment, or None if no run has trained.
 
     Raises:
-        ConfigError: If the changes would make every run with a checkpoint another experiment.
+        ConfigError: If all the runs that have trained are other experiments.
     """
-    fitting, refusals = [], []
-    for folder in RunFolder.existing(parent):
-        has_checkpoint = folder.newest_checkpoint() is not None
-        try:
-            run = EarlierRun.open(folder, changes, asked)
-        except ConfigError as error:
-            refusals += [f"{folder.path} cannot resume: {error}"] * has_checkpoint
-            continue
-        if key := next((key for key in run.differences if not key.startswith(_MAY_CHANGE)), None):
-            then, now = run.differences[key]
-            refusal = f"{key}: was {then} in {folder.path} and is now {now}, so that run cannot resume."
-            refusals += [f"{refusal} {weights_alone(folder)}"] * has_checkpoint
-        elif has_checkpoint or not run.differences:
-            fitting.append(((bool(run.own_settings), bool(run.differences), not has_checkpoint), run))
-    if refusals and not fitting:
-        raise ConfigError(refusals[0])
-    return min(fitting, key=lambda pair: pair[0])[1] if fitting else None
+    run = _find(folders, experiment, _FREE)
+    if run is not None and run.differences:
+        raise ConfigError(
+            f"{run.describe()}, so {run.folder.path} is another experiment. Continue that run with "
+            f"`run {run.folder.path} --resume`, give this one its own --name, or replace --resume by "
+            f"--weights {run.folder.last} (or --ckpt_path, to keep the optimizer too)."
+        )
+    return run
 
 
-def find_trained(parent: Path, changes: list[dict[str, Any]], asked: dict[str, Any]) -> Path | None:
-    """Give the checkpoint of the run that has this network and is most like the settings, newest first."""
+def find_requeued(folders: Sequence[RunFolder], experiment: Experiment) -> EarlierRun | None:
+    """Return the first run of the experiment that also has its length, for a job that starts again."""
+    run = _find(folders, experiment, _FREE)
+    return None if run is None or run.differences or run.lengths else run
+
+
+def find_trained(folders: Sequence[RunFolder], experiment: Experiment) -> Path | None:
+    """Return the folder of the first run of the experiment, or None if no run has trained.
+
+    Raises:
+        ConfigError: If all the runs that have trained are other experiments.
+    """
+    trained = [folder for folder in folders if folder.checkpoints()]
+    run = _find(trained, experiment, (*_FREE, *_FREE_IN_EVALUATION))
+    if run is not None and run.differences:
+        raise ConfigError(
+            f"{run.describe()}, so {run.folder.path} is another experiment. Name the run to evaluate, as in "
+            f"--ckpt_path {run.folder.path}."
+        )
+    return run.folder.path if run else None
+
+
+def _find(folders: Sequence[RunFolder], experiment: Experiment, free: Sequence[str]) -> EarlierRun | None:
+    """Return a run of the same length, else one of another length, else the first that has trained."""
     runs = []
-    for folder in filter(RunFolder.newest_checkpoint, RunFolder.existing(parent)):
-        with contextlib.suppress(ConfigError):
-            runs.append(EarlierRun.open(folder, changes, asked))
-    alike = [run for run in runs if not any(key.startswith("model.network") for key in run.differences)]
-    best = min(alike, key=lambda run: (len(run.differences), len(run.unasked)), default=None)
-    return best.folder.newest_checkpoint() if best else None
+    for folder in folders:
+        with contextlib.suppress(ConfigError):  # Without a config that can be read, it is no run.
+            run = EarlierRun.compare(folder, experiment, free)
+            if folder.checkpoints() or not (run.differences or run.lengths):
+                runs.append(run)
+    same = [run for run in runs if not run.differences]
+    same.sort(key=lambda run: (bool(run.lengths), not run.folder.checkpoints()))
+    return next(iter(same or runs), None)
 
 
-def weights_alone(folder: RunFolder) -> str:
-    """Say what to do about a setting that a run cannot resume with."""
-    return f"Restore it, or replace --resume by --weights {folder.last} to start from the weights alone."
+def may_change_result(key: str) -> bool:
+    """Return whether a dotted key of a config is part of what makes it an experiment."""
+    return not _is_within(key, _FREE)
 
 
-def _news(change: Any, saved: Any) -> Any:
-    """Leave out what a change appends to a list, where the saved run was given it too."""
-    if not (isinstance(change, dict) and isinstance(saved, dict)):
-        return change
-    news = {}
-    for key, value in change.items():
-        if str(key).endswith("+"):
-            had = as_list(saved.get(key[:-1]))
-            news[key] = [item for item in as_list(value) if not any(_covers(each, item) for each in had)]
-        else:
-            news[key] = _news(value, saved.get(key))
-    return news
+def _is_within(key: str, sections: Sequence[str]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
-def _covers(resolved: Any, item: Any) -> bool:
-    is_verb = isinstance(resolved, dict) and list(resolved) == [item]
-    return is_verb or merge(resolved, item) == resolved
+def _total_batch(config: Mapping[str, Any]) -> tuple[str, object]:
+    """Return the key that sizes a batch, and its size over all processes, where the config tells them."""
+    trainer, data = config.get("trainer") or {}, config.get("data") or {}
+    devices, nodes = trainer.get("devices", 1), trainer.get("num_nodes", 1)
+    devices = len(devices) if isinstance(devices, list) else devices
+    sizes = ((f"data.{name}", data[name]) for name in _PER_PROCESS if data.get(name))
+    key, size = next(sizes, ("trainer.devices", 1))
+    factors = (size, devices, nodes)
+    if all(isinstance(each, int) and each > 0 for each in factors):
+        return key, math.prod(factors)
+    return key, " x ".join(map(str, factors))

@@ -1,99 +1,94 @@
-"""Saving a run periodically, at its end, and when it is told to stop."""
+"""Save a run periodically, at its end, and when it is told to stop."""
 
-import signal
-import threading
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from torch.utils.tensorboard import SummaryWriter
 
 from ..config.experiment import Saving
-from ..engine.tensorboard import Board
 from .folder import RunFolder
+from .signals import Signals, Stopped
 
-_SIGNALS: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler}
 _WORK_PER_SAVE = 20
-
-STOPPED_EARLY = "tn_lightning_stopped_early"
-"""The key in a checkpoint that tells whether a callback has ended the run."""
+_STOPPED_EARLY = "tn_lightning_stopped_early"
 
 
-class Stopped(SystemExit):
-    """A signal has stopped the run, and its checkpoint is saved."""
+class StoppedAndSaved(Stopped):
+    """All processes have stopped after the same batch, and `last.ckpt` holds it."""
 
 
 class Saver(Checkpoint):
     """Keeps `last.ckpt` current. Being a Checkpoint, it runs after the other callbacks.
 
-    During training it replaces Lightning's SIGTERM handler, which broadcasts from whichever process gets the
-    signal. This one only takes note; the processes compare notes after each batch and stop together.
+    During training a signal is only noted; the processes compare notes after each batch and stop together.
 
     Args:
         folder: The run's folder.
         saving: When to save.
-        config: The config of a resumed run. It is written only once the checkpoint has accepted it.
-        restarted: Whether the folder holds logs of a run that left no checkpoint.
+        signals: The run's signals.
+        accepted: Called on rank 0 once training begins, and so once a checkpoint has accepted the config.
+        stays_stopped: Whether a run that a callback has ended trains no further when it is resumed.
     """
 
     def __init__(
-        self, folder: RunFolder, saving: Saving, config: dict[str, Any] | None, restarted: bool
+        self,
+        folder: RunFolder,
+        saving: Saving,
+        signals: Signals,
+        accepted: Callable[[], None],
+        stays_stopped: bool,
     ) -> None:
-        self.folder, self.saving, self.config, self.restarted = folder, saving, config, restarted
-        self._stopped_early = False
-        self._signal = 0
+        self.folder, self.saving, self.signals = folder, saving, signals
+        self.accepted, self.stays_stopped = accepted, stays_stopped
         self._due = 0.0
         self._step = 0
-        self._group: Any = None
+        self._group: dist.ProcessGroup | None = None
 
-    def _listen(self, handler: Any = None) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number, default in _SIGNALS.items():
-                signal.signal(number, handler or default)
-
-    def _note(self, number: int, frame: Any) -> None:
-        if self._signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self._signal = number
-
-    def on_sanity_check_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._listen()
-
-    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._listen()
-
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._listen(self._note)
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.world_size > 1 and dist.get_backend() != "gloo":  # So as not to wait for the device.
             self._group = dist.new_group(backend="gloo")
-        if self.config is not None and trainer.is_global_zero:
-            self.folder.save_config(self.config)
-        if self.restarted:
-            Board(trainer, 0).forget_from(0)
+        self.signals.defer()
+        if trainer.is_global_zero:
+            self.accepted()
         self._step, self._due = trainer.global_step, monotonic() + (self.saving.every_seconds or torch.inf)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # Lightning skips a run that has no steps left, and with it the last validation and the end's hooks.
-        if trainer.global_step == trainer.max_steps or trainer.should_stop:
+    def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
+        # Lightning skips a run that has nothing left to train, and with it the last validation and hooks.
+        stopping = trainer.should_stop and not (trainer.min_epochs or trainer.min_steps)
+        if trainer.global_step == trainer.max_steps or stopping:
             return
         received, late = self._compare_notes(trainer)
         every = self.saving.every_steps
         if received or late or (every and trainer.global_step // every > self._step // every):
             self._save(trainer)
-        _stop_for(received, trainer)
+        self._stop_for(received, trainer)
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._stopped_early = bool(trainer.should_stop)
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
-        received = self._compare_notes(trainer)[0]
+        self._stop_for(self._compare_notes(trainer)[0], trainer)
         self._group = None
-        _stop_for(received, trainer)
+        self.signals.end_deferring()
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # As a callback's state it would make every Trainer without a Saver warn on loading.
+        checkpoint[_STOPPED_EARLY] = bool(trainer.should_stop)
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self.stays_stopped and checkpoint.get(_STOPPED_EARLY):
+            trainer.should_stop = True
 
     def _compare_notes(self, trainer: Trainer) -> list[int]:
-        """Give the signal that any process has received, and whether a save is due on any clock."""
-        notes = [self._signal, int(monotonic() >= self._due)]
+        """Return the signal that any process has received, and whether a save is due on any clock."""
+        notes = [self.signals.received, int(monotonic() >= self._due)]
         if trainer.world_size == 1:
             return notes
         shared = torch.tensor(notes)
@@ -102,19 +97,21 @@ class Saver(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         start = monotonic()
-        for writer in Board(trainer, 0).writers:  # A resumed run does not log these steps again.
+        for writer in writers(trainer):  # A resumed run does not log these steps again.
             writer.flush()
         self.folder.save_checkpoint(trainer.save_checkpoint, trainer.is_global_zero)
         trainer.strategy.barrier()
         pause = max(self.saving.every_seconds or torch.inf, (monotonic() - start) * _WORK_PER_SAVE)
         self._step, self._due = trainer.global_step, monotonic() + pause
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        # As a callback's state it would make every Trainer without a Saver warn on loading.
-        checkpoint[STOPPED_EARLY] = self._stopped_early
+    def _stop_for(self, received: int, trainer: Trainer) -> None:
+        if received:
+            self.signals.received = received
+            # Lightning kills rank 0 when another process fails.
+            raise StoppedAndSaved(128 + received if trainer.is_global_zero else 0)
 
 
-def _stop_for(received: int, trainer: Trainer) -> None:
-    if received:
-        # Lightning kills the first process when another one fails.
-        raise Stopped(128 + received if trainer.is_global_zero else 0)
+def writers(trainer: Trainer) -> list[SummaryWriter]:
+    """Return the SummaryWriters of a Trainer's loggers."""
+    experiments = (getattr(logger, "experiment", None) for logger in trainer.loggers)
+    return [each for each in experiments if isinstance(each, SummaryWriter)]

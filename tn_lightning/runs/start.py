@@ -1,81 +1,72 @@
 """What a run starts from: nothing, some weights, or a whole checkpoint."""
 
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
+from lightning.pytorch import LightningDataModule, LightningModule
 
+from .._internal import rng
 from ..config.errors import ConfigError, blame
 from ..config.experiment import Experiment
-from .folder import checkpoint_at, is_whole
-from .resume import EarlierRun, weights_alone
-from .saver import STOPPED_EARLY
+from .checkpoints import load_weights, read_checkpoint
+from .folder import RunFolder, checkpoint_at
+from .resume import EarlierRun, find_trained
+from .trained import restore_data, restore_references
 
 
 @dataclass
 class Start:
-    """Where a run starts.
+    """A built experiment.
 
     Attributes:
-        checkpoint: The file that the Trainer restores, if any.
-        step: Its step.
-        finished: Whether a callback has ended that run, which Lightning would train further.
+        engine: The model, with the weights that it starts from.
+        data: The data module.
+        weights: The file that those are from.
+        checkpoint: The same file, if the Trainer is to restore the rest of it too.
+        step: That checkpoint's step.
     """
 
-    checkpoint: str | None = None
+    engine: LightningModule
+    data: LightningDataModule | None
+    weights: Path | None = None
+    checkpoint: Path | None = None
     step: int = 0
-    finished: bool = False
 
 
-def prepare(experiment: Experiment, earlier: EarlierRun | None, trained: Path | None) -> Start:
-    """Load the weights that a run starts from into its engine, refusing files that do not fit it.
+def prepare(experiment: Experiment, stage: str, earlier: EarlierRun | None, runs: Path) -> Start:
+    """Build an experiment and load its weights, refusing files that do not fit it.
 
     Args:
-        experiment: The config, built.
+        experiment: The config.
+        stage: "fit", "validate", "test" or "predict".
         earlier: The run to resume, whose checkpoint comes before any that the config names.
-        trained: A checkpoint to evaluate if the config names none.
+        runs: The folder in which an evaluation looks for its run, if the config names no checkpoint.
     """
-    files = {
-        "--resume": earlier and earlier.folder.newest_checkpoint(),
-        "ckpt_path": experiment.get("ckpt_path"),
-        "weights": experiment.get("weights"),
-        "the latest run": trained,
-    }
-    key = next((key for key, file in files.items() if file), None)
+    sources = {key: experiment.get(key) for key in ("ckpt_path", "weights")}
+    if earlier and earlier.folder.checkpoints():
+        sources = {"--resume": earlier.folder.path}
+    elif stage != "fit" and not any(sources.values()):
+        sources = {"the newest run": find_trained(RunFolder.existing(runs), experiment)}
+    key = next((key for key, source in sources.items() if source), None)
     if key is None:
-        return Start()
-    path = checkpoint_at(str(files[key]))
-    saved = _read(path, key)
-    with blame(f"{key}: {path} does not fit this model"):
-        experiment.get("model").load_state_dict(saved["state_dict"])
-    if key == "weights":
-        return Start()
-    start = Start(str(path), saved.get("global_step", 0))
-    if earlier is not None and key == "--resume":
-        changed = earlier.differences.keys()
-        fixed_length = any("total_steps" in state for state in saved.get("lr_schedulers", ()))
-        if fixed_length and (limits := sorted(changed & {"trainer.max_steps", "trainer.max_epochs"})):
-            reason = "the saved scheduler is made for the old length"
-            raise ConfigError(f"{limits[0]}: {reason}. {weights_alone(earlier.folder)}")
-        new_rules = any(each.startswith(("trainer.max_", "trainer.callbacks")) for each in changed)
-        start.finished = saved.get(STOPPED_EARLY, False) and not new_rules
-    return start
+        return Start(*experiment.build())
 
-
-def _read(path: Path, key: str) -> dict[str, Any]:
-    """Open a checkpoint without running or importing anything that it names."""
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True) if is_whole(path) else None
-    except OSError as error:
-        raise ConfigError(f"{key}: {path}: {error.strerror}; give a .ckpt file.") from None
-    except pickle.UnpicklingError:
+    with blame(key):
+        path = checkpoint_at(sources[key])
+        saved = read_checkpoint(path)
+    has_fixed_length = any("total_steps" in state for state in saved.get("lr_schedulers", ()))
+    if earlier and earlier.lengths and has_fixed_length:
         raise ConfigError(
-            f"{key}: {path} holds more than tensors and plain values; it is not loaded."
-        ) from None
-    except RuntimeError:
-        saved = None
-    if not isinstance(saved, dict) or "state_dict" not in saved:
-        raise ConfigError(f"{key}: {path} is not a checkpoint, or a damaged one; give a .ckpt file.")
-    return saved
+            f"{earlier.describe()}, but the saved scheduler is made for the old length. Restore it, or "
+            f"replace --resume by --weights {path} to start from the weights alone."
+        )
+    rng.seed(experiment.seed)
+    if stage == "predict":
+        restore_references(experiment, saved)
+    if stage != "fit":
+        restore_data(experiment, saved, stage)
+    data, engine = experiment.get("data"), experiment.get("model")
+    load_weights(engine, saved, path)
+    if key == "weights":
+        return Start(engine, data, path)
+    return Start(engine, data, path, path, saved.get("global_step", 0))

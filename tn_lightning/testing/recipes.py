@@ -37,13 +37,13 @@ def check_recipe(recipe: type[Recipe] | str, changes: Mapping[str, Any] | None =
             Experiment(config)
         short = {"trainer": _SHORT | {"default_root_dir": str(folder), "enable_progress_bar": False}}
         with promise("A recipe must train, test and report"):
-            first = Run("run", config, [short])
+            first = Run("run", merge(config, short))
             first.recipe = recipe()
             first.execute()
             report = first.recipe.report(first.engine, first.data)
             require(isinstance(report, str), f"its report is {report!r:.80}, not text")
         with promise("Running the saved config must give the same weights"):
-            second = Run("fit", read(first.folder.config), [])
+            second = Run("fit", read(first.folder.config))
             second.execute()
             same(second.engine.state_dict(), first.engine.state_dict(), where="state_dict")
     check_resume(lambda: Experiment(config).build(), **_SHORT)

@@ -1,0 +1,73 @@
+"""A run is its whole config and its split: the command never takes one experiment for another."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import yaml
+
+LINE = ("run", "classifier.yaml")
+FOLDER = Path("lightning_logs/classifier/version_0")
+
+OTHER_EXPERIMENTS = {
+    "trainer.gradient_clip_val": 0.01,
+    "trainer.precision": "bf16-mixed",
+    "trainer.accumulate_grad_batches": 2,
+    "trainer.limit_train_batches": 1,
+    "trainer.val_check_interval": 1,
+    "trainer.min_epochs": 2,
+    "trainer.callbacks": "histograms",
+    "trainer.devices": 2,
+    "data.batch_size": 8,
+    "data.test": "${datasets.parts.val}",
+    "datasets.parts.1.shuffle.seed": 1,
+}
+
+
+def test_a_resume_refuses_whatever_may_change_the_result(command):
+    line = (*LINE, "--trainer.limit_train_batches", 1.0)
+    command(*line)
+    before = (FOLDER / "config.yaml").read_bytes()
+    for key, value in OTHER_EXPERIMENTS.items():
+        named = "data.batch_size" if key == "trainer.devices" else key
+        for start in (line, ("run", FOLDER)):
+            refusal = command(*start, f"--{key}", value, "--trainer.max_epochs", 3, "--resume").mistake
+            assert refusal.startswith(named) and f"{FOLDER} is another experiment" in refusal
+    assert list(FOLDER.parent.iterdir()) == [FOLDER] and (FOLDER / "config.yaml").read_bytes() == before
+
+
+def test_a_resume_takes_what_cannot_change_the_result(command):
+    first = command(*LINE)
+    flags = "--trainer.log_every_n_steps 2 --trainer.accumulate_grad_batches 1 --trainer.devices 1"
+    again = command(*LINE, *flags.split(), "--checkpoint.every_steps", 3, "--logs", "text", "--resume")
+    assert (again.path("Checkpoint"), again.path("test/loss")) == (
+        FOLDER / "checkpoints/last.ckpt",
+        first.path("test/loss"),
+    )
+
+
+def test_a_run_of_another_length_never_reports_the_old_result(command):
+    command(*LINE)
+    assert "current_epoch=2" in command(*LINE, "--trainer.max_epochs", 1, "--resume").mistake
+    for steps in (4, 10):
+        assert "already at step 10" in command(*LINE, "--trainer.max_steps", steps, "--resume").mistake
+
+
+def test_nothing_of_another_run_is_executed(command):
+    mine = command(*LINE)
+    theirs = FOLDER.with_name("version_1")
+    shutil.copytree(FOLDER, theirs)
+    (theirs / "marker.py").write_text("open('ran', 'w').close()")
+    config = yaml.safe_load((theirs / "config.yaml").read_text())
+    config["model"]["network"] = {"class_path": "marker.Net"}
+    (theirs / "config.yaml").write_text(yaml.dump(config | {"import_from": [str(theirs.absolute())]}))
+    FOLDER.with_name("version_2").mkdir()
+    FOLDER.with_name("version_2").joinpath("config.yaml").write_text("[")
+    for line in (
+        ("test", "--config", "classifier.yaml", "--ckpt_path", FOLDER),
+        ("test", "--config", "classifier.yaml"),
+        ("test", FOLDER),
+        (*LINE, "--resume"),
+    ):
+        assert command(*line).path("test/loss") == mine.path("test/loss")
+    assert not Path("ran").exists() and "marker" not in sys.modules
