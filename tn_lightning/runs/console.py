@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import TextIO
 
-LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
+_LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # About Lightning's insides, or about choices that the command makes on purpose.
@@ -31,21 +31,15 @@ def say(text: str, file: TextIO | None = None) -> None:
     print(shown.encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
 
 
-def hush_lightning() -> None:
-    """Drop Lightning's banners and tips, and the warnings that a user cannot act on."""
-    for name in LIGHTNING_LOGGERS:
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in _IDLE_WARNINGS:
-        warnings.filterwarnings("ignore", message)
-
-
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """Drop Lightning's banners and the warnings that a user cannot act on, and print others on one line."""
     with contextlib.ExitStack() as undo, warnings.catch_warnings():
-        for logger in map(logging.getLogger, LIGHTNING_LOGGERS):
+        for logger in map(logging.getLogger, _LIGHTNING_LOGGERS):
             undo.callback(logger.setLevel, logger.level)
-        hush_lightning()
+            logger.setLevel(logging.WARNING)
+        for message in _IDLE_WARNINGS:
+            warnings.filterwarnings("ignore", message)
         warnings.showwarning = _show_warning
         yield
 
