@@ -31,6 +31,44 @@ class MAEMeter(tnl.Meter):
         return self.total / self.count
 
 
+class Spread(tnl.Meter):
+    def __init__(self):
+        super().__init__()
+        self.add_state("low", math.inf, "min")
+        self.add_state("high", torch.full((2,), -math.inf), lambda stacked: stacked.amax(0))
+        self.add_state("rows", [], "cat")
+
+    def update(self, output, note=None):
+        self.rows.append(output)
+        self.low, self.high = torch.minimum(self.low, output.min()), torch.maximum(self.high, output.amax(0))
+        if note == "fail":
+            raise KeyError(note)
+
+    def compute(self):
+        return {
+            "low": self.low,
+            "high": self.high,
+            "rows": sum(map(len, self.rows)),
+            "first": self.rows[0][0, 0],
+        }
+
+
+class Latest(tnl.Meter):
+    """States that batches cannot be merged by, declared as for any torchmetrics Metric."""
+
+    def __init__(self):
+        super().__init__()
+        self.add_state("each", torch.tensor(0.0))
+        self.add_state("mean", default=torch.tensor(0.0), dist_reduce_fx="mean", persistent=False)
+
+    def update(self, value):
+        self.each = self.each / 2 + value
+        self.mean += value
+
+    def compute(self):
+        return {"each": self.each, "mean": self.mean}
+
+
 @dataclass
 class Case:
     make: Callable

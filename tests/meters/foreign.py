@@ -14,6 +14,10 @@ FOREIGN = {
     "unreduced range": lambda: tm.NormalizedRootMeanSquaredError("range", num_outputs=2),
     "children": lambda: wrappers.MultioutputWrapper(tm.R2Score(), 2),
     "a meter inside": lambda: wrappers.ClasswiseWrapper(tnl.APMeter()),
+    "classwise": lambda: wrappers.ClasswiseWrapper(tm.classification.MultilabelAccuracy(2, average=None)),
+    "transformed": lambda: wrappers.BinaryTargetTransformer(tm.classification.MultilabelAUROC(2)),
+    "a window of sums": lambda: wrappers.Running(tm.classification.BinaryStatScores(), window=9),
+    "a window of a meter": lambda: wrappers.Running(tnl.APMeter(), window=9),
     "arithmetic": lambda: tm.MeanAbsoluteError() + tnl.MSEMeter(),
     "collection": lambda: tm.MetricCollection(
         [tm.classification.MultilabelPrecision(2), tm.classification.MultilabelRecall(2), tnl.mAPMeter()]

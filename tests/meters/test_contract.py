@@ -190,6 +190,16 @@ def test_it_works_in_a_collection(case):
         assert_same(collection[name].value(), case.expected(inputs), case.tolerance)
 
 
+def test_a_running_window_holds_the_last_batches(case, place):
+    inputs = on(place, case.inputs(20))
+    running = torchmetrics.wrappers.Running(case.make(), window=2).to(place, torch.bfloat16)
+    for start in range(0, 20, 5):
+        batch = [each[start : start + 5] for each in inputs]
+        running(*batch) if start == 10 else running.update(*batch)
+        expected = feed(case.make(), [each[max(0, start - 5) : start + 5] for each in inputs]).compute()
+        assert_same(running.to(place).compute(), expected, case.tolerance)
+
+
 def test_add_reads_no_value_from_a_device(case, tensors_stay_tensors):
     # A meta tensor has no values, so reading one raises.
     inputs = on("meta", case.inputs(2))

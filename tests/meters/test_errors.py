@@ -3,14 +3,16 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 import tn_lightning as tnl
-from tests.meters.cases import assert_same
+from tests.meters.cases import MAEMeter, assert_same
 
 ROWS, HOT = [[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], [[0, 1, 0], [0, 0, 1]]
 CLASSES, LABELS = (ROWS, [1, 2]), (ROWS, HOT)
+MASKED = np.ma.masked_equal([1.0, -9999, 3], -9999)
 confusion, multi = partial(tnl.ConfusionMeter, 3), partial(tnl.MultiLabelConfusionMeter, 3)
 
 BAD_VALUES = [
@@ -57,18 +59,15 @@ BAD_SHAPES = [
     ),
     *(
         (make, LABELS, ([[0.5], [0.5]], [0, 1]), r"\(2, 1\).*\(2,\)")
-        for make in (
-            tnl.MSEMeter,
-            tnl.AUCMeter,
-            tnl.mAPMeter,
-            tnl.RecallMeter,
-            tnl.NDCGMeter,
-            tnl.PrecisionAtKMeter,
-            multi,
-        )
+        for make in (tnl.MSEMeter, tnl.NDCGMeter, tnl.PrecisionAtKMeter, multi)
     ),
-    (tnl.ClassErrorMeter, CLASSES, ([[0.5], [0.5]], [0, 0]), "two or more classes"),
-    (tnl.ClassErrorMeter, CLASSES, ([0.2, 0.9], [0, 1]), r"\(2,\).*\(2,\)"),
+    *((make, LABELS, (ROWS, [0, 1]), r"\(2, 3\).*\(2,\)") for make in (tnl.AUCMeter, tnl.RecallMeter)),
+    (tnl.ClassErrorMeter, CLASSES, ([0, 1], [0, 1]), "single scores must be floats"),
+    (confusion, CLASSES, ([[0.5], [-0.5]], [0, 1]), r"\(2, 1\) but k=3"),
+    (tnl.AverageValueMeter, (1,), (MASKED,), "masked elements"),
+    (partial(tnl.MovingAverageValueMeter, 2), (1,), (list(MASKED),), "masked elements"),
+    (tnl.ClassErrorMeter, CLASSES, ([MASKED, MASKED], [0, 1]), "masked elements"),
+    (MAEMeter, LABELS, ([1, 2, 3], MASKED), "masked elements"),
     (partial(tnl.ClassErrorMeter, 3), CLASSES, ([[0, 1]], [0]), "topk has 3 but there are 2 classes"),
     (confusion, CLASSES, ([[0.0, 1.0]], [0]), r"\(1, 2\) but k=3"),
     (multi, LABELS, ([[0, 1]], [[0, 1]]), r"\(1, 2\) but k=3"),
@@ -131,7 +130,7 @@ def test_a_bad_value_is_not_lost_among_many_batches(tensors_stay_tensors):
         (lambda: tnl.ClassErrorMeter([]), "topk is empty"),
         (lambda: tnl.ClassErrorMeter([1, 0]), "one of topk is 0"),
         (lambda: tnl.ClassErrorMeter(ignore_index="pad"), "ignore_index is 'pad'"),
-        (lambda: tnl.ClassErrorMeter().value(5), r"no figure for 5.*\[1\]"),
+        (lambda: tnl.ClassErrorMeter().value(5), r"no result for 5.*\[1\]"),
         (lambda: tnl.ConfusionMeter(2.5), "k is 2.5"),
         (lambda: tnl.ConfusionMeter(2, class_names=["a"]), "1 class_names for k=2"),
         (lambda: tnl.MovingAverageValueMeter(0), "window is 0"),
@@ -140,7 +139,6 @@ def test_a_bad_value_is_not_lost_among_many_batches(tensors_stay_tensors):
         (lambda: tnl.AUCMeter(bins=0), "bins is 0"),
         (lambda: tnl.MSEMeter(compute_on_cpu=True), "compute_on_cpu"),
         (lambda: tnl.TimeMeter().inc_unit(-1), "count is -1"),
-        (lambda: tnl.MSEMeter().add_state("mean", 0.0, "mean"), "'mean' cannot"),
         (lambda: tnl.ClassErrorMeter(1).merge_state(tnl.ClassErrorMeter(2)), r"topk=\(2,\), not topk=\(1,\)"),
         (lambda: tnl.MSEMeter().load_state_dict(tnl.PerplexityMeter().state_dict()), "holds.*nats"),
         (lambda: tnl.PrecisionMeter().merge_state(tnl.RecallMeter()), "holds"),

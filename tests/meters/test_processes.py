@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torchmetrics.classification import MulticlassAccuracy
+from torchmetrics.utilities.distributed import gather_all_tensors
+from torchmetrics.wrappers import ClasswiseWrapper, Running
 
 import tn_lightning as tnl
-from tests.meters.cases import CASES, assert_same, feed
+from tests.meters.cases import CASES, Latest, assert_same, feed
 from tests.meters.foreign import FOREIGN, batches, run
 from tn_lightning.meters.report import scalars
-from tn_lightning.meters.state import snapshot
+from tn_lightning.meters.state import pooled, snapshot
 
 
 def check_every_meter(rank, device):
@@ -42,6 +45,35 @@ def check_other_metrics(rank):
             metric = run(make(), data[cut:] if rank else data[:cut])
             for _ in range(2):
                 assert scalars("x", metric) == pytest.approx(expected, rel=1e-5)
+
+    scores, classes = CASES["top-1"].inputs()
+    whole = MulticlassAccuracy(6, average=None, sync_on_compute=False)
+    whole.update(scores, classes)
+    metric = ClasswiseWrapper(MulticlassAccuracy(6, average=None))
+    metric.update(*(each.tensor_split([7])[rank] for each in (scores, classes)))
+    assert list(scalars("x", metric).values()) == whole.compute().tolist()
+    counts = Running(tnl.ConfusionMeter(6), window=2)
+    counts.update(scores, classes)
+    with pooled(counts):
+        assert counts.compute().sum() == 96
+    assert counts.compute().sum() == 96
+
+
+def check_options(rank):
+    groups = [dist.new_group([each]) for each in range(2)]
+    for options, expected in (
+        ({"process_group": groups[rank]}, 4 * rank),
+        ({"dist_sync_fn": gather_all_tensors}, 2),
+    ):
+        meter = tnl.MSEMeter(**options)
+        meter.add(2 * rank, 0)
+        assert meter.value() == expected
+    with meter.sync_context():
+        assert meter.count == 2
+    assert meter.count == 1
+    meter = Latest()
+    meter.add(rank + 1.0)
+    assert {key: value.tolist() for key, value in meter.compute().items()} == {"each": [1, 2], "mean": 1.5}
 
 
 def check_reading(rank):
@@ -80,6 +112,7 @@ def work(rank, folder):
     warnings.simplefilter("error")
     check_every_meter(rank, "cpu")
     check_other_metrics(rank)
+    check_options(rank)
     check_reading(rank)
     dist.destroy_process_group()
 

@@ -42,27 +42,6 @@ def test_several_snapshots_merge_and_none_resets(name):
     assert scalars("name", metric) == pytest.approx(scalars("name", make()), nan_ok=True)
 
 
-@pytest.mark.parametrize(
-    ("meter", "settings", "state", "expected"),
-    [
-        (tnl.ClassErrorMeter(), {"topk": (1,)}, {"count": 4, "hits_1": 3}, 25),
-        (tnl.AverageValueMeter(), {}, {"groups": [(3.0, 6.0, 0.0), (1.0, 2.0, 0.0)]}, 5),
-        (tnl.MSEMeter(), {}, {"squares": 6.0, "count": 2}, 3),
-        (
-            tnl.AUCMeter(),
-            {"bins": None, "logits": False},
-            {"width": 1, "store": [(torch.tensor([[0.1], [0.9]]), torch.tensor([[0], [1]]).byte(), None)]},
-            1,
-        ),
-    ],
-)
-def test_the_first_format_still_loads(meter, settings, state, expected):
-    restore(
-        meter, [{"": {"format": 1, "settings": settings, "updates": 1, "state": {"_extremes": {}, **state}}}]
-    )
-    assert meter.compute() == expected
-
-
 def test_a_snapshot_of_something_else_is_refused():
     metrics = [
         tm.MeanSquaredError(),

@@ -1,6 +1,5 @@
 """What `Meter` does for a subclass, beyond the contract that all meters keep."""
 
-import math
 import subprocess
 import sys
 
@@ -9,30 +8,8 @@ import torch
 from torchmetrics.wrappers import ClasswiseWrapper, MinMaxMetric
 
 import tn_lightning as tnl
-from tests.meters.cases import CASES, feed
+from tests.meters.cases import CASES, Latest, Spread, feed
 from tn_lightning.meters.state import restore, snapshot
-
-
-class Spread(tnl.Meter):
-    def __init__(self):
-        super().__init__()
-        self.add_state("low", math.inf, "min")
-        self.add_state("high", torch.full((2,), -math.inf), lambda stacked: stacked.amax(0))
-        self.add_state("rows", [], "cat")
-
-    def update(self, output, note=None):
-        self.rows.append(output)
-        self.low, self.high = torch.minimum(self.low, output.min()), torch.maximum(self.high, output.amax(0))
-        if note == "fail":
-            raise KeyError(note)
-
-    def compute(self):
-        return {
-            "low": self.low,
-            "high": self.high,
-            "rows": sum(map(len, self.rows)),
-            "first": self.rows[0][0, 0],
-        }
 
 
 def test_every_kind_of_state_merges_and_survives_an_error(device):
@@ -45,6 +22,39 @@ def test_every_kind_of_state_merges_and_survives_an_error(device):
     restore(meter, [snapshot(meter)] * 2)
     value = meter.value()
     assert (value["low"], value["high"].tolist(), value["rows"], value["first"]) == (0, [4, 5], 6, 1)
+
+
+def test_states_that_cannot_be_merged_run_on_as_in_torchmetrics():
+    meter, loaded = Latest(), Latest()
+    meter.add(8.0)
+    assert meter(2.0) == {"each": 2, "mean": 2}
+    assert meter.value() == {"each": 6, "mean": 10}
+    loaded.load_state_dict(meter.state_dict())
+    assert loaded.value() == {"each": 6, "mean": 0}
+
+
+def test_a_tensor_may_be_concatenated():
+    class Values(tnl.Meter):
+        def __init__(self):
+            super().__init__()
+            self.add_state("values", torch.tensor([]), "cat")
+
+        def update(self, values):
+            self.values = torch.cat([self.values, values])
+
+        def compute(self):
+            return self.values
+
+    assert feed(Values(), [torch.arange(5.0)], 2).value().tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_wrapper_that_is_cast_leaves_its_meter_exact():
+    inputs = [each.repeat(40, 1) for each in CASES["ap"].inputs()]
+    wrapper = ClasswiseWrapper(tnl.APMeter(bins=10, logits=True)).to(torch.bfloat16)
+    for batch in zip(*(each.split(100) for each in inputs), strict=True):
+        wrapper.update(*batch)
+    expected = feed(tnl.APMeter(bins=10, logits=True), inputs).value().tolist()
+    assert [each.item() for each in wrapper.compute().values()] == expected
 
 
 def test_a_built_in_meter_can_be_extended():

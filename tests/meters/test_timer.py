@@ -3,6 +3,7 @@ import math
 import time
 
 import pytest
+from torchmetrics.wrappers import Running
 
 import tn_lightning as tnl
 from tn_lightning.meters import timer
@@ -64,3 +65,8 @@ def test_processes_give_the_longest_time_and_all_units(wait):
         snapshots.append(snapshot(meter))
     restore(meter, snapshots)
     assert meter.value() == 6 / 3
+
+
+def test_a_running_window_of_time_is_refused():
+    with pytest.raises(ValueError, match="full_state_update"):
+        Running(tnl.TimeMeter())

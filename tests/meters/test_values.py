@@ -174,7 +174,7 @@ def test_small_integer_targets_do_not_wrap(place):
     assert after(tnl.ConfusionMeter(200), (output, target)).trace() == 200  # As a byte, -100 is 156.
 
 
-def test_the_step_that_is_logged_is_the_last_batch_even_if_it_waits(place):
+def test_the_step_that_is_logged_is_the_last_batch(place):
     meter = tnl.ClassErrorMeter().to(place)
     for label in (0, 0, 0, 1):
         meter.add(torch.tensor([[1.0, 0.0]], device=place), torch.tensor([label], device=place))
@@ -276,7 +276,6 @@ def test_counting_takes_constant_memory(name):
         for _ in range(512):
             meter.add(*batch)
         sizes.append(len(pickle.dumps(meter)))
-        assert len(getattr(meter, "_waiting", ())) < 512
     assert sizes[1] < sizes[0] + 300
 
 
@@ -288,7 +287,7 @@ def test_a_figure_is_found_by_keyword_and_through_rounding():
         meter = tnl.PrecisionMeter(thresholds)
         meter.add([0.15, 0.9], [0, 1])
         assert (meter.value(0.1), meter.value(k=0.3), meter.value(threshold=0.3)) == (50, 100, 100)
-        with pytest.raises(ValueError, match="no figure for"):
+        with pytest.raises(ValueError, match="no result for"):
             meter.value(0.31)
 
 
@@ -297,6 +296,6 @@ def test_a_wide_window_over_arrays_of_any_length_stays_exact_and_bounded(place):
     for length in torch.randint(12, (400,)).tolist():
         seen.append(torch.rand(length, dtype=torch.float64))
         meter.add(seen[-1].to(place))
-        assert sum(math.prod(np.shape(item)) for item in meter.windows[0]) < 1000
+        assert meter.recent.untyped_storage().nbytes() < 1000
     last = torch.cat(seen)[-100:]
     assert meter.value() == pytest.approx((last.mean().item(), last.std().item()))

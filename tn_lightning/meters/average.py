@@ -1,42 +1,32 @@
 """Means and deviations of values such as losses."""
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from .arrays import Array, cast, concatenate, dot, library, ratio, size, stack, together
-from .checked import BAD_WEIGHT, LARGEST, CheckedMeter
-from .merging import PENDING
-
-Group = tuple[Array, Array, Array]
-"""Some values' total weight, their mean, and their weighted sum of squared distances from that mean."""
+from .arrays import Array, cast, dot, library, stack
+from .base import Meter
+from .inputs import LARGEST, Values
 
 
-class _MomentMeter(CheckedMeter):
+class _MomentMeter(Meter):
     reads = "loss"
+    _built_in = True
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
     def compute(self) -> Tensor:
-        """Give the mean as a tensor."""
+        """Return the mean as a tensor."""
         return self._moments()[0]
 
     def value(self) -> tuple[float, float]:
-        """Give the mean and the unbiased standard deviation."""
+        """Return the mean and the unbiased standard deviation."""
         mean, deviation = self._read(self._moments)
         return float(mean), float(deviation)
-
-    def _numbers(self, value: Any) -> Array:
-        """Read one value on the host as a float, and anything else as an array."""
-        if isinstance(value, (float, int)):
-            return float(value)
-        if isinstance(value, Tensor) and not value.is_cuda and not value.ndim:
-            return float(value.item())
-        return self._array(value)
 
 
 class AverageValueMeter(_MomentMeter):
@@ -47,37 +37,70 @@ class AverageValueMeter(_MomentMeter):
 
     Args:
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.AverageValueMeter()
+        >>> meter.add(6.0, n=3)
+        >>> meter.add(2.0)
+        >>> meter.value()
+        (5.0, 2.0)
     """
+
+    groups: list[Tensor]
+    """For some values each: their total weight, their mean, and the weighted squared distances from it."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.groups: list[Group]
-        self._declare("groups", [], _merge_groups)
+        self.add_state("groups", [], "cat")
 
-    def update(self, value: Any, n: Any = 1) -> None:
+    def update(self, value: Values, n: Values = 1) -> None:
         """Take in a value or an array of values, with one weight `n` for each, or an array of weights."""
-        value, n = self._numbers(value), float(n) if type(n) is int else self._numbers(n)
-        if type(n) is not float:
-            if n.ndim and n.shape != np.shape(value) and not size(n) == 1 == math.prod(np.shape(value)):
-                raise self._error(
-                    f"the values have shape {tuple(np.shape(value))} but the weights {tuple(n.shape)}; "
+        if isinstance(n, int | float) and 0 <= n <= LARGEST:
+            (values,), weights = self._inputs.read(value), float(n)
+        else:
+            values, given = self._inputs.read(value, n)
+            if (
+                given.ndim
+                and given.shape != values.shape
+                and (given.ravel().shape, values.ravel().shape) != _ONES
+            ):
+                raise self._inputs.error(
+                    f"the values have shape {tuple(values.shape)} but the weights {tuple(given.shape)}; "
                     "give one weight, or one for each value."
                 )
-            n = self._weights(n)
-        elif not 0 <= n <= LARGEST:
-            raise self._error(BAD_WEIGHT.format(n))
-        if type(value) is float and type(n) is float:
-            group = n, value, 0.0
-        elif type(value) is float or size(value) == 1:
-            value = value if type(value) is float else cast(value.reshape(()), "float64", copy=True)
-            group = n if type(n) is float else n.reshape(()), value, 0.0
-        else:
-            group = _summarise(*together(n, cast(value, "float64")))
-        self._accumulate({"groups": [group]})
+            weights = self._inputs.weights(given.reshape(values.shape) if given.ndim else given)
+        values = cast(values, "float64")
+        self._accumulate(
+            {"groups": [stack(_summarise(weights, values) if values.ndim else (weights, values, 0.0))]}
+        )
+        if len(self.groups) > 256:
+            self.groups = [stack(self._folded())]
 
-    def _moments(self) -> tuple[Array, Array]:
-        weight, mean, squares = _fold(self.groups)
-        return mean, ratio(squares, (weight - 1) * (weight > 1)) ** 0.5
+    def _folded(self) -> tuple[Tensor, Tensor, Tensor]:
+        weights, means, squares = stack(self.groups or [torch.zeros(3, dtype=torch.float64)]).unbind(1)
+        weight, mean, between = _summarise(weights, means)
+        return weight, mean, between + squares.where(weights > 0, 0).sum()
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        weight, mean, squares = self._folded()
+        return mean, (squares / (weight - 1)).where(weight > 1, math.nan).sqrt()
+
+
+_ONES = (1,), (1,)
+
+
+@np.errstate(all="ignore")
+def _summarise(weights: Array, values: Array) -> tuple[Array, Array, Array]:
+    """Describe float64 values in two passes, which keeps the deviation exact however large the mean is."""
+    values = values.ravel()
+    if not getattr(weights, "ndim", 0):
+        mean = values.sum() / len(values)
+        distances = values - mean
+        return weights * len(values), mean, dot(distances, distances) * weights
+    weights = weights.ravel()
+    values, weight = library(values).where(weights > 0, values, 0), weights.sum()
+    mean = dot(weights, values) / weight
+    return weight, mean, dot(weights, (values - mean) ** 2)
 
 
 class MovingAverageValueMeter(_MomentMeter):
@@ -88,83 +111,28 @@ class MovingAverageValueMeter(_MomentMeter):
     Args:
         window: How many values count.
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.MovingAverageValueMeter(3)
+        >>> meter.add([100.0, 1.0, 2.0, 3.0])
+        >>> meter.value()
+        (2.0, 1.0)
     """
 
     settings = ("window",)
+    recent: Tensor
 
     def __init__(self, window: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.window = self._whole("window", window)
-        self.windows: list[list[Array]]
-        self._declare("windows", [], self._slide)
+        self.window = self._inputs.whole("window", window)
+        self.add_state("recent", torch.zeros(0, dtype=torch.float64), "cat")
 
-    def update(self, value: Any, n: Any = 1) -> None:
-        """Take in a value, or an array of values in order. Each takes one place, whatever `n` is."""
-        value = self._numbers(value)
-        if type(value) is not float:
-            value = cast(value.reshape(-1)[-self.window :], "float64", copy=True)
-        self._accumulate({"windows": value})
+    def update(self, value: Values, n: Values = 1) -> None:
+        """Take in a value, or an array of values in order. Each counts once, whatever `n` is."""
+        (values,) = self._inputs.read(value)
+        self._accumulate({"recent": cast(values.reshape(-1)[-self.window :], "float64", copy=True)})
+        vars(self)["recent"] = self.recent[-self.window :]
 
-    def _slide(self, state: list[list[Array]], part: Any) -> list[list[Array]]:
-        """Keep other processes' windows side by side, until a new value joins them into one."""
-        if type(part) is list:
-            return state + part
-        if len(state) != 1:
-            state = [[item for recent in state for item in recent]]
-        recent = state[0]
-        if type(part) is float:
-            recent.append(part)
-        elif len(part) == 1:
-            recent.append(part[0] if isinstance(part, Tensor) else float(part[0]))
-        elif len(part):
-            recent.append(part)
-            if len(recent) * len(part) > 2 * self.window:  # Joining at every add would cost a whole window.
-                recent[:] = [self._join(recent)]
-        if len(recent) > 2 * self.window:
-            del recent[: -self.window]
-        return state
-
-    def _join(self, recent: list[Array]) -> Array:
-        """Give the last values in a list of single values and arrays."""
-        runs = [
-            concatenate(list(items)) if several else stack(list(items))
-            for several, items in itertools.groupby(
-                recent[-self.window :], lambda item: getattr(item, "ndim", 0)
-            )
-        ]
-        return concatenate(runs)[-self.window :]
-
-    def _moments(self) -> tuple[Array, Array]:
-        windows = [self._join(recent) for recent in self.windows if recent]
-        if not windows:
-            return math.nan, math.nan
-        weight, mean, squares = _summarise(1.0, concatenate(windows))
-        return mean, (squares / max(1, weight - 1)) ** 0.5
-
-
-@np.errstate(all="ignore")
-def _summarise(weights: Array, values: Array) -> Group:
-    """Describe float64 values in two passes, which keeps the deviation exact however large the mean is."""
-    values = values.ravel()
-    if type(weights) is float or not weights.ndim:
-        mean = values.sum() / len(values)
-        distances = values - mean
-        return weights * len(values), mean, dot(distances, distances) * weights
-    weights = weights.ravel()
-    values, weight = library(values).where(weights > 0, values, 0), weights.sum()
-    mean = dot(weights, values) / weight
-    return weight, mean, dot(weights, (values - mean) ** 2)
-
-
-def _fold(groups: list[Group]) -> Group:
-    if not groups:
-        return 0.0, math.nan, 0.0
-    weights, means, squares = together(*(stack(column) for column in zip(*groups, strict=True)))
-    weight, mean, between = _summarise(weights, means)
-    return weight, mean, between + library(squares).where(weights > 0, squares, 0).sum()
-
-
-def _merge_groups(state: list[Group], part: list[Group]) -> list[Group]:
-    """Let groups wait and fold them together: an `add` then costs one append, and on a GPU one copy."""
-    state += part
-    return [_fold(state)] if len(state) > PENDING else state
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        count, mean, squares = _summarise(1.0, self.recent)
+        return mean, (squares / max(1, count - 1)).sqrt() if count else mean

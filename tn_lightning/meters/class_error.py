@@ -3,26 +3,40 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .arrays import Array, count, ratio
-from .buffered import BufferedMeter
-from .classes import ClassMeter, count_below, own_scores
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._internal.arrays import as_tensor
+from .arrays import Array, blocks, count, floating, pick
+from .classes import ClassMeter
+from .inputs import Values
 from .keyed import KeyedMeter
-from .merging import State
 
 
-class ClassErrorMeter(ClassMeter, KeyedMeter, BufferedMeter):
+class ClassErrorMeter(ClassMeter, KeyedMeter):
     """The percentage of samples whose target is not among the k best-scored classes.
 
-    A tie or a NaN never counts in the target's favour. With nothing seen, the figures are NaN.
+    A tie or a NaN never counts in the target's favour. With nothing seen, the results are NaN.
 
     Args:
         topk: The values of k.
-        accuracy: Give 100 minus the error.
+        accuracy: Return 100 minus the error.
         ignore_index: A target that marks samples to leave out, as in torch's criteria.
+        class_dim: The output's axis of classes. It is needed where both axis 1 and the last one would fit.
+        logits: Whether a single score for two classes is a logit or a probability. If None it is a logit,
+            and the result is refused while all scores could be probabilities.
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.ClassErrorMeter(topk=[1, 2])
+        >>> meter.add([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2]], [1, 1])
+        >>> meter.value()
+        {1: 50.0, 2: 0.0}
     """
 
     settings = ("topk",)
+    count: Tensor
 
     def __init__(
         self,
@@ -30,43 +44,52 @@ class ClassErrorMeter(ClassMeter, KeyedMeter, BufferedMeter):
         accuracy: bool = False,
         *,
         ignore_index: int | None = -100,
+        class_dim: int | None = None,
+        logits: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(ignore_index, **kwargs)
-        self.topk = self._read_keys("topk", topk, self._whole)
+        super().__init__(ignore_index, class_dim, logits, **kwargs)
+        self.topk = self._read_keys("topk", topk, self._inputs.whole)
         self.accuracy = accuracy
         self._label = "accuracy" if accuracy else "error"
-        self._hit_states = {f"hits_{k}": k for k in self.topk}
-        self.count: Array
-        for name in ("count", *self._hit_states):
-            self._declare(name, 0)
+        for name in ("count", *(f"hits_{k}" for k in self.topk)):
+            self.add_state(name, 0, "sum")
 
     @property
     def higher_is_better(self) -> bool:  # type: ignore[override]
         """True for accuracy, False for error."""
         return self.accuracy
 
-    def update(self, output: Any, target: Any) -> None:
-        """Take in scores of shape (..., C), and classes of shape (...) or one-hot rows."""
-        output, target = self._pair(output, target)
-        self._submit(*self._rows(output, target))
-
-    def _check(self, output: Array, target: Array, *weight: Array) -> None:
-        self._labels(target, output.shape[1])
-
-    def _count(self, scores: Array, target: Array, *weight: Array) -> State:
+    def update(self, output: Values, target: Values) -> None:
+        """Take in scores of shape (..., C) or (N, C, ...), and classes or one-hot rows."""
+        scores, labels, part = self._rows(*self._inputs.read(output, target))
         rows, classes = scores.shape
-        target, scored = self._labels(target, classes)
-        if classes < self.topk[-1]:
-            raise self._error(f"topk has {self.topk[-1]} but there are {classes} classes; lower topk.")
-        own = own_scores(scores, target)
-        below = count_below(scores, own)
-        part = {"count": rows if scored is None else count(scored)}
-        for name, k in self._hit_states.items():
+        if rows and classes < self.topk[-1]:
+            raise self._inputs.error(f"topk has {self.topk[-1]} but there are {classes} classes; lower topk.")
+        labels, scored = self._labels(labels, classes)
+        own = pick(scores, labels)
+        below = _count_below(scores, own[:, None])
+        for k in self.topk:
             hits = below >= classes - k if k < classes else own == own
-            part[name] = count(hits if scored is None else hits & scored)
-        return part
+            part[f"hits_{k}"] = count(hits if scored is None else hits & scored)
+        part["count"] = rows if scored is None else count(scored)
+        self._accumulate(part)
 
-    def _figures(self) -> list[Array]:
-        hits = [getattr(self, name) for name in self._hit_states]
-        return [ratio(100 * (each if self.accuracy else self.count - each), self.count) for each in hits]
+    def _results(self) -> list[Tensor]:
+        total = self.count.double()
+        hits = [getattr(self, f"hits_{k}") for k in self.topk]
+        return [100 * (each if self.accuracy else total - each) / total for each in hits]
+
+
+def _count_below(scores: Array, own: Array) -> Array:
+    """Count each row's scores that are strictly below `own`. A NaN is neither below nor above."""
+    if isinstance(scores, Tensor) or scores.size < 8192 or scores.shape[1] > 1 << 24:
+        return (scores < own).sum(1)
+    # On large batches torch's threads win. It vectorises a comparison into floats and their sum, which is
+    # exact up to 2**24.
+    rows, limits = as_tensor(floating(scores)), as_tensor(floating(own))
+    counts = [
+        torch.lt(rows[block], limits[block], out=torch.empty_like(rows[block])).sum(1).numpy()
+        for block in blocks(scores)
+    ]
+    return np.concatenate(counts)

@@ -1,99 +1,111 @@
-"""Reading class scores and their targets, and ranking the target's score."""
+"""What the meters whose targets are classes share: reading scores as rows, and checking the targets."""
 
+import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import BLOCK, Array, all_below, as_tensor, blocks, cast, floating, is_float, library, size, take
-from .checked import CheckedMeter
-
-_SMALL = 1 << 13
-"""Below this many scores, NumPy's quick calls beat torch's quick loops."""
-NARROW = 64
-"""Rows shorter than this do not fill the processor's vectors, so reducing them one by one is slow."""
+from .arrays import Array, cast, count, floating, is_float, library, stack
+from .base import Meter
+from .merging import State
 
 
-class ClassMeter(CheckedMeter):
-    """A meter whose targets are classes, with the scores for the classes on the output's last axis."""
+class ClassMeter(Meter):
+    """A meter that takes a score for each class, or one score for the second of two, and the right class."""
 
-    def __init__(self, ignore_index: int | None, **kwargs: Any) -> None:
+    _built_in = True
+    readings: Tensor
+
+    def __init__(
+        self, ignore_index: int | None, class_dim: int | None, logits: bool | None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.ignore_index = self._ignore(ignore_index)
+        self.ignore_index = self._inputs.index("ignore_index", ignore_index)
+        self.class_dim = self._inputs.index("class_dim", class_dim)
+        self.logits = logits
+        # How many single scores mean another class as a logit than as a probability, and how many can only
+        # be logits.
+        self.add_state("readings", torch.zeros(2, dtype=torch.int64), "sum")
 
-    def _rows(self, output: Array, target: Array) -> tuple[Array, Array]:
-        """Give scores of shape (N, C), and N targets."""
-        shape = output.shape
-        if len(shape) == 2 and target.shape == shape[:1] and shape[1] > 1:
-            return output, target
-        return self._flatten(output, target)
+    def _verify(self) -> None:
+        super()._verify()
+        unclear, certain = self.readings.tolist()
+        if self.logits is None and unclear and not certain:
+            raise self._inputs.error(
+                "each sample has one score, and all lie between 0 and 1, so they may be logits or "
+                "probabilities; say which, with logits=True or logits=False."
+            )
 
-    def _flatten(self, output: Array, target: Array) -> tuple[Array, Array]:
-        shape = tuple(output.shape)
-        if shape == (0,) == target.shape:
-            return output.reshape(0, 2), target
-        if not shape or shape[-1] < 2:
-            raise self._error(f"the output has shape {shape}; its last axis must score two or more classes.")
-        rows = output.reshape(-1, shape[-1])
-        if target.shape == shape[:-1] or (size(target) == 1 == len(rows)):
-            return rows, target.reshape(-1)
-        if target.shape == shape and len(shape) > 1:
-            hot = self._binary(target)[0].reshape(rows.shape)
-            self._require(hot.sum(1), 1, 1, "a one-hot target has {} ones; each must have exactly one.")
-            return rows, cast(hot, "uint8").argmax(1)
-        raise self._error(
-            f"the output has shape {shape}, with classes on its last axis, but the target has shape "
-            f"{tuple(target.shape)}; give the target shape {shape[:-1]}, or move the class axis last."
-        )
+    def _rows(self, output: Array, target: Array) -> tuple[Array, Array, State]:
+        """Return scores of shape (N, C), N targets, and the batch's part of this class's states."""
+        shape, wanted = tuple(output.shape), tuple(target.shape)
+        if len(shape) == 2 and wanted == shape[:1] and shape[1] > 1 and self.class_dim in (None, 1, -1):
+            return output, target, {}
+        if _one_score_each(shape, wanted):
+            return self._two_classes(output.reshape(-1), target.reshape(-1))
+        axis = self._class_axis(shape, wanted)
+        rows = library(output).moveaxis(output, axis, -1).reshape(-1, shape[axis])
+        if wanted != shape:
+            return rows, target.reshape(-1), {}
+        hot = self._inputs.binary(library(target).moveaxis(target, axis, -1).reshape(rows.shape))[0]
+        self._inputs.require(hot.sum(1), 1, 1, "a one-hot target has {} ones; each must have exactly one.")
+        return rows, cast(hot, "uint8").argmax(1), {}
+
+    def _class_axis(self, shape: tuple[int, ...], wanted: tuple[int, ...]) -> int:
+        """Return the axis that the target lacks: `class_dim`, or else the last one or torch's axis 1."""
+        named = (-1, 1) if self.class_dim is None else (self.class_dim,)
+        axes = {axis % len(shape) for axis in named if -len(shape) <= axis < len(shape) and shape[axis] > 1}
+        if wanted == shape and named[0] % len(shape) in axes:
+            return named[0]
+        one_row = math.prod(wanted) == 1 and math.prod(shape) in shape
+        fitting = [axis for axis in axes if wanted == shape[:axis] + shape[axis + 1 :] or one_row]
+        if len(fitting) == 1:
+            return fitting[0]
+        found = f"the output has shape {shape} and the target {wanted}"
+        if fitting:
+            cure = "say which, with class_dim=1 or class_dim=-1"
+            raise self._inputs.error(f"{found}, so axis 1 or the last one may list the classes; {cure}.")
+        where = "its last axis or axis 1" if self.class_dim is None else f"axis {self.class_dim}"
+        raise self._inputs.error(f"{found}; give the target the output's shape without {where}, the classes.")
+
+    def _two_classes(self, scores: Array, target: Array) -> tuple[Array, Array, State]:
+        """Give each single score a rival for class 0: the score at which both classes are as likely."""
+        if len(scores) and not is_float(scores):
+            raise self._inputs.error(
+                f"single scores must be floats, but these are {scores.dtype}; convert them."
+            )
+        scores, xp, part = floating(scores), library(scores), {}
+        if self.logits is None:
+            certain = count((scores < 0) | (scores > 1))
+            part["readings"] = stack([count((scores >= 0) & (scores <= 0.5)), certain])
+        elif not self.logits:
+            self._inputs.probabilities(scores)
+        rival = xp.full_like(scores, 0.0 if self.logits or self.logits is None else 0.5)
+        return xp.stack([rival, scores], 1), target, part
 
     def _labels(self, target: Array, classes: int) -> tuple[Array, Array | None]:
-        """Give targets that are safe to index with, and a mask of those that count, or None if all do."""
-        ignore = self.ignore_index
-        if (ignore is None or not 0 <= ignore < classes) and all_below(target, classes):
-            return target, None
-        xp, scored = library(target), None
+        """Return targets that are safe to index with, and a mask of those that count, or None if all do."""
+        ignore, scored, xp = self.ignore_index, None, library(target)
         if not is_float(target):
             target = cast(target, "int64")
+            if xp is not torch and len(target) and (ignore is None or not 0 <= ignore < classes):
+                unsigned = target.view("uint64")  # Negative values are now the largest.
+                if unsigned.item(unsigned.argmax()) < classes:
+                    return target, None
         if ignore is not None:
             scored = target != ignore
             target = target * scored
         message = f"a target is {{}} but there are {classes} classes; targets run from 0 to {classes - 1}"
-        self._require(target, 0, classes - 1, f"{message}, or equal ignore_index ({ignore}).")
+        self._inputs.require(target, 0, classes - 1, f"{message}, or equal ignore_index ({ignore}).")
         if is_float(target):
             broken = xp.where(target == xp.floor(target), 0, target)
-            self._require(broken, 0, 0, "a target is {}; classes are whole numbers.")
-            target = cast(target, "int64")
-        return target.clip(0, classes - 1) if xp is torch else target, scored
+            self._inputs.require(broken, 0, 0, "a target is {}; classes are whole numbers.")
+        return cast(target, "int64").clip(0, classes - 1), scored
 
 
-def own_scores(scores: Array, target: Array) -> Array:
-    """Give each row's score for its target."""
-    return take(scores, target[:, None])[:, 0]
-
-
-def count_below(scores: Array, own: Array) -> Array:
-    """Count each row's scores that are strictly below `own`. A NaN is neither below nor above."""
-    own = own[:, None]
-    if isinstance(scores, Tensor):
-        return (scores < own).sum(1)
-    classes = scores.shape[1]
-    if scores.size < _SMALL:
-        below = (scores < own).view(np.uint8)
-        return np.einsum("ij->i", below) if classes < 256 else below.sum(1, dtype=np.uint32)
-    # Comparing into floats is vectorised, as is their sum, which is exact up to 2**24.
-    wide = floating(scores) if classes < 1 << 24 else cast(scores, "float64")
-    rows, limits = as_tensor(wide), as_tensor(own.astype(wide.dtype, copy=False))
-    if scores.size <= 2 * BLOCK:
-        return _sum_rows(torch.lt(rows, limits, out=torch.empty_like(rows))).numpy()
-    counts, scratch = [], torch.empty_like(rows[blocks(scores)[0]])
-    for block in blocks(scores):
-        part = rows[block]
-        counts.append(_sum_rows(torch.lt(part, limits[block], out=scratch[: len(part)])))
-    return torch.cat(counts).numpy()
-
-
-def _sum_rows(rows: Tensor) -> Tensor:
-    if rows.shape[1] >= NARROW:
-        return rows.sum(1)
-    return torch.mv(rows, rows.new_ones(rows.shape[1]), out=rows.new_empty(len(rows)))
+def _one_score_each(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Return whether an output and a target of these shapes hold one score for each target."""
+    if shape == wanted:
+        return len(shape) < 2 or shape[-1] == 1
+    return wanted == (*shape, 1) or shape in ((*wanted, 1), (*wanted[:1], 1, *wanted[1:]))

@@ -1,17 +1,23 @@
 """What AUC and average precision share: stored or binned scores, and the curves drawn from them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from .._internal.arrays import as_array
 from . import tallies
-from .arrays import Array, arange, cast, concatenate, copied, filled, library, ratio, to_host, together
-from .buffered import BufferedMeter
-from .merging import Cells, State, add_cells, extend
-from .tallies import Chunk, Tally
+from .arrays import Array, cast, library, ratio, together
+from .base import Meter
+from .inputs import Values
+from .merging import Cells
+from .tallies import Tally
+
+_PLAIN, _WEIGHTED = ("scores", "kinds"), ("weighted_scores", "weighted_kinds", "weights")
+"""The lists that store batches without weights, and batches with them."""
 
 
 class ROCCurve(NamedTuple):
@@ -39,135 +45,130 @@ class PRCounts(NamedTuple):
     fn: Tensor
 
 
-class CurveMeter(BufferedMeter):
-    """A meter of how well scores rank targets of 1 above targets of 0."""
+class CurveMeter(Meter):
+    """A meter of how well scores rank targets of 1 above targets of 0. Results are worked out on the host."""
 
     settings = ("bins", "logits")
     higher_is_better = True
+    _built_in = True
+
+    counts: Tensor
+    """(classes, 3, bins): the weight of each kind of sample in each bin."""
 
     def __init__(
         self, *, bins: int | None = None, logits: bool = False, ignore_index: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.bins = None if bins is None else self._whole("bins", bins)
-        self.logits, self.ignore_index = logits, self._ignore(ignore_index)
-        self._probabilities = bins is not None and not logits
-        self.width: int | None
-        self.store: list[Chunk]
-        self.counts: Array | None
-        self._declare("width", None, self._same_width)
-        if bins is None:
-            self._declare("store", [], extend)
-        else:
-            self._declare("counts", None, add_cells)
+        self.bins = None if bins is None else self._inputs.whole("bins", bins)
+        self.logits, self.ignore_index = logits, self._inputs.index("ignore_index", ignore_index)
+        self._columns = "classes", 0 if bins else 1
+        if bins:
+            self.add_state("counts", 0.0, "sum")
+        for name in () if bins else (*_PLAIN, *_WEIGHTED):
+            self.add_state(name, [], "cat")
 
     def _samples(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Give the axes of an input that list samples. The one after them, if any, lists classes."""
+        """Return the axes of an input that list samples. The one after them, if any, lists classes."""
         raise NotImplementedError
 
-    def update(self, output: Any, target: Any, weight: Any = None) -> None:
+    def update(self, output: Values, target: Values, weight: Values | None = None) -> None:
         """Take in scores and targets of 0 and 1, of one shape, and optionally a weight for each sample."""
-        output, target = self._matching(output, target)
-        samples = self._samples(tuple(output.shape))
-        weights = []
+        scores, labels = self._inputs.matching(output, target, column=True)
+        samples, weights = self._samples(tuple(scores.shape)), None
         if weight is not None:
-            output, target, weight = together(output, target, self._array(weight))
-            weights = [self._sample_weights(weight, samples)]
-        shape = 0 if 0 in output.shape else (math.prod(samples), -1)
-        self._submit(output.reshape(shape), target.reshape(shape), *weights)
-
-    def _check(self, output: Array, target: Array, *weight: Array) -> None:
-        self._check_labelled(output, target, self.ignore_index, self._probabilities)
-
-    def _count(self, output: Array, target: Array, *weight: Array) -> State:
-        scores, labels, ignored = self._labelled(output, target, self.ignore_index, self._probabilities)
-        kinds, weights = labels.view(library(labels).uint8), weight[0] if weight else None
+            scores, labels, weights = self._inputs.read(scores, labels, weight)
+            weights = self._sample_weights(weights, samples)
+        if 0 in scores.shape:
+            return self._accumulate({})
+        scores, xp = scores.reshape(math.prod(samples), -1), library(scores)
+        labels, ignored = self._inputs.binary(labels.reshape(scores.shape), self.ignore_index)
+        if self.bins and not self.logits:
+            self._inputs.probabilities(scores, ignored)
+        scores, kinds = self._inputs.scores(scores, labels), labels.view(xp.uint8)
         if ignored is not None:
             kinds = kinds + cast(ignored, "uint8") * tallies.IGNORED
-        width = scores.shape[1]
-        if self.bins is None:
-            return {"width": width, "store": [(copied(scores), kinds, weights)]}
-        places = (
-            tallies.bin_of(scores, self.bins, self.logits) + (arange(width, kinds) * 3 + kinds) * self.bins
-        )
-        if weights is not None:
-            weights = library(weights).broadcast_to(weights[:, None], places.shape).reshape(-1)
-        return {"width": width, "counts": Cells((width, 3, self.bins), places.reshape(-1), weights)}
+        if self.bins:
+            return self._accumulate({"counts": self._binned(scores, kinds, weights, self.bins)})
+        names = _PLAIN if weights is None else _WEIGHTED
+        batch = xp.asarray(scores, copy=True), kinds, weights
+        self._accumulate({name: [array] for name, array in zip(names, batch, strict=False)})
+        for chunks in map(vars(self).__getitem__, names):
+            if len(chunks) >= 32 and len(chunks[-32]) < 4096:  # A tensor's overhead is that of 100 scores.
+                chunks[-32:] = [torch.cat(list(together(chunks[-32:])))]
+        return None
 
     def _sample_weights(self, weight: Array, samples: tuple[int, ...]) -> Array:
-        if weight.shape != samples and weight.ndim:
-            raise self._error(
+        if weight.ndim and samples not in (weight.shape, (*weight.shape, 1)):
+            raise self._inputs.error(
                 f"the weights have shape {tuple(weight.shape)} but the samples {samples}; "
                 "give one weight, or one for each sample."
             )
-        return self._weights(library(weight).broadcast_to(weight, samples).reshape(-1))
+        return self._inputs.weights(library(weight).broadcast_to(weight.ravel(), (math.prod(samples),)))
+
+    def _binned(self, scores: Array, kinds: Array, weights: Array | None, bins: int) -> Cells:
+        scores, xp, classes = cast(scores, "float64"), library(scores), scores.shape[1]
+        if self.logits:
+            scores = xp.tanh(scores / 2) / 2 + 0.5
+        positions = cast((scores * bins).clip(0, bins - 1), "int64")
+        positions += (xp.arange(classes, device=scores.device) * 3 + kinds) * bins
+        if weights is not None:
+            weights = xp.broadcast_to(weights[:, None], positions.shape).reshape(-1)
+        return Cells((classes, 3, bins), positions.reshape(-1), weights)
 
     def _tallies(self) -> Iterator[Tally]:
-        if self.width is None:
-            return iter(())
-        if self.bins is None:
-            return tallies.from_scores(tallies.join(self.store))
-        return iter([tallies.from_bins(self.counts, self.logits)])
+        """Yield each class's tally, or none with nothing seen."""
+        if self.bins:
+            edges = torch.arange(self.bins, dtype=torch.float64) / self.bins
+            for counts in as_array(self.counts) if self.counts.ndim else ():
+                yield tallies.from_bins(as_array(edges.logit() if self.logits else edges), counts)
+            return
+        state = {name: list(map(as_array, getattr(self, name))) for name in (*_PLAIN, *_WEIGHTED)}
+        if state["scores"] or state["weights"]:
+            scores, kinds = (np.concatenate(state[name] + state[f"weighted_{name}"]).T for name in _PLAIN)
+            weights = None
+            if state["weights"]:
+                weights = np.concatenate([np.ones(sum(map(len, state["scores"]))), *state["weights"]])
+            for pair in zip(scores, kinds, strict=True):
+                yield tallies.from_scores(*map(np.ascontiguousarray, pair), weights)
 
-    def _per_class(self, function: Callable[[Tally], Array]) -> Array:
-        figures = [function(tally) for tally in self._tallies()]
-        return concatenate(figures) if figures else np.zeros(0)
-
-    def _points(self) -> list[Tally]:
-        """Give each class's tally as vectors, without repeated points."""
-        points = []
-        for tally in self._tallies():
-            new = filled(tuple(tally.true.shape), True, tally.true, "bool")
-            new[:, 1:] = (tally.true[:, 1:] != tally.true[:, :-1]) | (
-                tally.false[:, 1:] != tally.false[:, :-1]
-            )
-            for index, keep in enumerate(new):
-                keep = slice(None) if keep.all() else keep
-                points.append(Tally(*(rows[index][keep] for rows in tally)))
-        return points
+    def _all_tallies(self) -> list[Tally]:
+        return self._read(lambda: list(self._tallies()))
 
     def roc_curves(self) -> list[ROCCurve]:
-        """Give each class's ROC curve. A rate is NaN if the class has no samples to measure it on."""
-        return [
-            ROCCurve(*self._tensors((*rates(each), copied(each.thresholds))))
-            for each in self._read(self._points)
-        ]
+        """Return each class's ROC curve. A rate is NaN if the class has no samples to measure it on."""
+        return [ROCCurve(*self._tensors((*rates(x), x.thresholds))) for x in self._all_tallies()]
 
     def pr_curves(self) -> list[PRCurve]:
-        """Give each class's precision-recall curve."""
-        return [
-            PRCurve(
-                *self._tensors(
-                    (ratio(true, true + false, 1.0), ratio(true, true[-1], 0.0), copied(thresholds))
-                )
-            )
-            for thresholds, true, false in self._read(self._points)
-        ]
+        """Return each class's precision-recall curve."""
+        curves = []
+        for thresholds, true, false in self._all_tallies():
+            precision = np.append(1.0, true[1:] / (true + false)[1:])
+            curves.append(PRCurve(*self._tensors((precision, ratio(true, true[-1]), thresholds))))
+        return curves
 
     def pr_counts(self, thresholds: int = 127) -> PRCounts:
         """Count each class's outcomes at evenly spaced thresholds, over all processes.
 
-        The thresholds run from 0 to 1 if all scores lie there, and otherwise from the lowest finite score to
-        the highest. A score at or above a threshold is positive. A binned score is its bin's lower edge.
+        Args:
+            thresholds: How many. They run from 0 to 1 if all scores lie there, and otherwise from the lowest
+                finite score to the highest. A binned score is its bin's lower edge.
+
+        Returns:
+            The counts, where a score at or above a threshold is positive.
         """
-        steps = self._whole("thresholds", thresholds, least=2)
-        classes = [Tally(*map(to_host, each)) for each in self._read(self._points)]
+        steps, classes = self._inputs.whole("thresholds", thresholds, least=2), self._all_tallies()
         finite = np.concatenate([[], *(each.thresholds[np.isfinite(each.thresholds)] for each in classes)])
         inside = not len(finite) or (finite.min() >= 0 and finite.max() <= 1)
         cuts = np.linspace(0, 1, steps) if inside else np.linspace(finite.min(), finite.max(), steps)
         counts = np.zeros((4, len(classes), steps))
         for index, (scores, true, false) in enumerate(classes):
             reached = np.searchsorted(-scores[1:], -cuts.astype(scores.dtype), side="right")
-            counts[:, index] = (
-                true[reached],
-                false[reached],
-                false[-1] - false[reached],
-                true[-1] - true[reached],
-            )
+            hits, alarms = true[reached], false[reached]
+            counts[:, index] = hits, alarms, false[-1] - alarms, true[-1] - hits
         return PRCounts(*self._tensors(tuple(counts)))
 
 
-def rates(points: Tally) -> tuple[Array, Array]:
-    """Give one class's false and true positive rates."""
-    with np.errstate(invalid="ignore"):
-        return points.false / points.false[-1], points.true / points.true[-1]
+@np.errstate(invalid="ignore")
+def rates(tally: Tally) -> tuple[Array, Array]:
+    """Return one class's false and true positive rates."""
+    return tally.false / tally.false[-1], tally.true / tally.true[-1]

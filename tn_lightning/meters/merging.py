@@ -1,106 +1,123 @@
-"""How a meter's states merge, and how they travel to a file or another process.
-
-A state is a number, an array, or a list, tuple or dict of these. Its merge rule takes the running state,
-which it may change, and a later part, which it must not change.
-"""
+"""How the states of a metric merge, and how they travel to a file or another process."""
 
 import io
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities.data import dim_zero_cat, dim_zero_sum
 
-from .._internal.distributed import in_process_group
-from .arrays import Array, as_tensor, filled, together
+from .._internal.arrays import to_tensor
+from .._internal.distributed import all_gather
+from .._internal.tree import map_tensors
+from .arrays import Array, moved, together
 
-Merge: TypeAlias = Callable[[Any, Any], Any]
+T = TypeVar("T")
 State: TypeAlias = dict[str, Any]
+"""A metric's states by name, each a tensor or a list of tensors."""
 
-PENDING = 256
-"""How many small parts a state may hold before they are folded into one."""
-
-_PLAIN = {int, float, bool, str, type(None)}
-
-
-def add(state: Array, part: Array) -> Array:
-    """Merge sums."""
-    if type(state) is not type(part):
-        state, part = together(state, part)
-    return state + part
+FORMAT = 2
+"""The version of snapshots."""
 
 
 class Cells(NamedTuple):
-    """A sparse part of a table of counts: each of the flat `places` gains its weight, or 1."""
+    """A sparse part of a float64 table: each of the flat `positions` gains its weight, or 1."""
 
     shape: tuple[int, ...]
-    places: Array
+    positions: Array
     weights: Array | None = None
 
 
-def add_cells(state: Array | None, part: Cells | Array | None) -> Array | None:
-    """Merge tables of float64 counts, where None is an empty one. The cost follows the part's size."""
-    if not isinstance(part, Cells):
-        return state if part is None else add(0.0 if state is None else state, part)
-    shape, places, weights = part
-    if state is None:
-        with torch.inference_mode(False):  # A state must stay writable after a validation run.
-            state = filled(shape, 0, places)
-    elif type(state) is not type(places):
-        state, places, weights = together(state, places, weights)
-    cells = state.reshape(-1)
-    if isinstance(cells, Tensor):
-        cells.index_add_(
-            0, places, filled((1,), 1, cells).expand(len(places)) if weights is None else weights
-        )
-    elif weights is None and len(places) > len(cells):
-        cells += np.bincount(places, minlength=len(cells))
-    else:
-        np.add.at(cells, places, 1.0 if weights is None else weights)
-    return state
+def merge(state: Any, part: Any, reduce: Any) -> Any:
+    """Return a state with a later part merged in. Lists, and tables that get `Cells`, change in place."""
+    if reduce is dim_zero_sum and isinstance(part, int | float):
+        return state + part
+    if isinstance(state, list):
+        state.extend(map(to_tensor, part))
+        return state
+    if isinstance(part, Cells):
+        return _add_cells(state, part)
+    part = to_tensor(part)
+    if state.device != part.device:
+        state, part = together([state, part])
+    return (
+        state + part
+        if reduce is dim_zero_sum and state.dtype == part.dtype
+        else _reduced([state, part], reduce)
+    )
 
 
-def extend(state: list, part: list) -> list:
-    """Merge lists."""
-    state.extend(part)
-    return state
-
-
-def reduce_stacked(reduce: Callable[[Tensor], Tensor], state: Tensor, part: Tensor) -> Tensor:
-    """Merge with a torchmetrics reduction, which takes the states stacked on a new first axis."""
-    state, part = torch.as_tensor(state), torch.as_tensor(part)
-    if state.is_cuda or part.is_cuda:
-        device = (part if part.is_cuda else state).device
-        state, part = state.to(device, non_blocking=True), part.to(device, non_blocking=True)
-    return reduce(torch.stack(torch.broadcast_tensors(state, part)))
-
-
-def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Rebuild a nest with `function` applied to its arrays and tensors, and NumPy's numbers as Python's."""
-    if isinstance(tree, dict):
-        return {
-            key: item if type(item) in _PLAIN else map_arrays(function, item) for key, item in tree.items()
-        }
-    if isinstance(tree, (list, tuple)):
-        items = [item if type(item) in _PLAIN else map_arrays(function, item) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
-    if isinstance(tree, (np.ndarray, Tensor)):
-        return function(tree)
-    return tree.item() if isinstance(tree, np.generic) else tree
-
-
-def portable(tree: Any) -> Any:
-    """Copy a nest as CPU tensors and primitives, which load under `weights_only`."""
+def _add_cells(table: Tensor, cells: Cells) -> Tensor:
+    shape, positions, weights = cells
+    if not table.ndim or table.is_inference():
+        with torch.inference_mode(False):  # A table must stay writable after a validation run.
+            table = table + table.new_zeros(shape, dtype=torch.float64)
+    if table.is_cpu and isinstance(positions, np.ndarray):
+        np.add.at(table.numpy().reshape(-1), positions, 1.0 if weights is None else weights)
+        return table
     with torch.inference_mode(False):
-        return map_arrays(lambda array: as_tensor(array).detach().to("cpu", copy=True), tree)
+        table, positions, gains = together([table, positions, 1.0 if weights is None else weights])
+    table.view(-1).index_add_(0, positions, gains.expand(len(positions)))
+    return table
 
 
-def pack(tree: Any) -> Tensor:
+def _reduced(values: Sequence[Tensor], reduce: Callable[[Any], Tensor] | None) -> Tensor:
+    if reduce is dim_zero_cat:
+        return dim_zero_cat(list(values))
+    stacked = torch.stack(torch.broadcast_tensors(*values))
+    return stacked if reduce is None else reduce(stacked)
+
+
+def merge_all(metric: Metric, states: Sequence[State], device: torch.device, final: bool) -> State:
+    """Merge the states of several processes into new ones on a device.
+
+    Tensors without a reduction are stacked, as torchmetrics does for `compute`. No update can follow that,
+    so it is refused unless the result is `final`.
+    """
+    with torch.inference_mode(False):
+        states = map_tensors(lambda tensor: moved(tensor, device, copy=True), list(states))
+        if len(states) == 1:
+            return states[0]
+        merged = {}
+        for name in states[0]:
+            values, reduce = [state[name] for state in states], metric._reductions[name]
+            is_list = isinstance(values[0], list)
+            merged[name] = [x for value in values for x in value] if is_list else _reduced(values, reduce)  # type: ignore[arg-type]
+    unmerged = [name for name in merged if metric._reductions[name] is None and torch.is_tensor(merged[name])]
+    if unmerged and not final:
+        raise ValueError(
+            f"{type(metric).__name__}: the states {unmerged} have no dist_reduce_fx, so those of several "
+            "processes cannot be merged; declare one, or resume on as many processes as before."
+        )
+    return merged
+
+
+@contextmanager
+def swapped(metric: Metric, attributes: State) -> Iterator[None]:
+    """Give a metric other values for some attributes, for a while."""
+    before = {name: vars(metric)[name] for name in attributes}
+    vars(metric).update(attributes)
+    try:
+        yield
+    finally:
+        vars(metric).update(before)
+
+
+def portable(nest: T) -> T:
+    """Copy a nest with its tensors on the CPU."""
+    with torch.inference_mode(False):
+        return map_tensors(lambda tensor: tensor.detach().to("cpu", copy=True), nest)
+
+
+def pack(nest: object) -> Tensor:
     """Write a portable nest as one tensor of bytes."""
     buffer = io.BytesIO()
-    torch.save(tree, buffer)
+    torch.save(nest, buffer)
     return torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8).clone()
 
 
@@ -109,13 +126,13 @@ def unpack(packed: Tensor) -> Any:
     return torch.load(io.BytesIO(packed.cpu().numpy().tobytes()), weights_only=True)
 
 
-def gather(tree: Any, gather_tensors: Callable[..., list[Tensor]], group: Any) -> list[Any]:
-    """Give every process's portable nest, in the order of the ranks.
+def gather(nest: T, metric: Metric, function: Callable | None = None, group: Any = None) -> list[T]:
+    """Return every process's portable nest, by rank, through a metric's `dist_sync_fn` if it has one.
 
-    The states travel as bytes, so their shapes and types need not agree: a process may have seen nothing.
+    Shapes and types need not agree, so a process may have seen nothing.
     """
+    function, group = function or metric.dist_sync_fn, group or metric.process_group
+    if function is None:
+        return all_gather(nest, dist.get_world_size(group), group)
     with torch.inference_mode(False):  # Gloo writes into the buffers from a thread of its own.
-        packed = pack(tree)
-        if in_process_group() and "gloo" not in dist.get_backend(group):
-            packed = packed.to(torch.accelerator.current_accelerator())
-        return [unpack(each) for each in gather_tensors(packed, group=group)]
+        return [unpack(each) for each in function(pack(nest).to(metric.device), group=group)]

@@ -5,58 +5,44 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .arrays import BLOCK, ONE_THREAD, Array, as_tensor, blocks, cast, floating, ratio, size
-from .checked import CheckedMeter
+from .arrays import blocks, dot, floating
+from .base import Meter
+from .inputs import Values
 
 
-class MSEMeter(CheckedMeter):
+class MSEMeter(Meter):
     """The mean squared error over all elements. With nothing seen, the value is NaN.
 
     Args:
-        root: Give its square root.
+        root: Return its square root.
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.MSEMeter()
+        >>> meter.add([1.0, 2.0], [2.0, 5.0])
+        >>> meter.value()
+        5.0
     """
 
     higher_is_better = False
+    _built_in = True
+    squares: Tensor
+    count: Tensor
 
     def __init__(self, root: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.root = root
-        self.squares: Array
-        self.count: Array
-        self._declare("squares", 0.0)
-        self._declare("count", 0)
+        self.add_state("squares", 0.0, "sum")
+        self.add_state("count", 0, "sum")
 
-    def update(self, output: Any, target: Any) -> None:
+    @np.errstate(all="ignore")
+    def update(self, output: Values, target: Values) -> None:
         """Take in an output and a target of one shape."""
-        output, target = self._matching(output, target)
-        self._accumulate({"squares": _squared_distance(output, target), "count": size(target)})
+        ours, wanted = (floating(array.ravel()) for array in self._inputs.matching(output, target))
+        errors = (ours[block] - wanted[block] for block in blocks(ours))
+        self._accumulate({"squares": sum(dot(error, error) for error in errors), "count": len(ours)})
 
     def compute(self) -> Tensor:
-        """Give the value as a tensor."""
-        mean = ratio(self.squares, self.count)
-        return mean**0.5 if self.root else mean
-
-    def value(self) -> float:
-        """Give the mean squared error, or its root."""
-        return float(self._read(lambda: type(self).compute(self)))
-
-
-def _squared_distance(output: Array, target: Array) -> Array:
-    """Subtract in at least float32, and square and sum in float64."""
-    output, target = floating(output.ravel()), floating(target.ravel())
-    if isinstance(output, Tensor):
-        return _squares(output, target)
-    if len(output) <= ONE_THREAD:
-        return float(_quiet_squares(output, target))
-    if len(output) <= BLOCK:
-        return _squares(as_tensor(output), as_tensor(target)).item()
-    return sum(_squared_distance(output[block], target[block]) for block in blocks(output))
-
-
-def _squares(output: Array, target: Array) -> Array:
-    difference = cast(output - target, "float64")
-    return difference.dot(difference)
-
-
-_quiet_squares = np.errstate(all="ignore")(_squares)
+        """Return the value as a tensor."""
+        mean = self.squares / self.count
+        return mean.sqrt() if self.root else mean

@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from .arrays import Array, as_tensor, blocks, count, floating, library, ratio, size, total
+from .._internal.arrays import to_tensor
+from .arrays import blocks, count, floating, library
 from .classes import ClassMeter
-
-_LEFT_OUT = -1
-_BLOCK = 1 << 20
+from .inputs import Values
 
 
 class PerplexityMeter(ClassMeter):
@@ -20,51 +18,54 @@ class PerplexityMeter(ClassMeter):
     With nothing seen, the value is NaN.
 
     Args:
-        bits: Give bits per symbol, the perplexity's logarithm to base 2, as the value.
+        bits: Return bits per symbol, the perplexity's logarithm to base 2, as the value.
         ignore_index: A target that marks positions to leave out, as in torch's criteria.
+        class_dim: The output's axis of classes, as in `ClassErrorMeter`.
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.PerplexityMeter()
+        >>> meter.add(torch.zeros(5, 8), torch.arange(5))
+        >>> round(meter.value(), 3), round(meter.bits_per_symbol(), 3)
+        (8.0, 3.0)
     """
 
     higher_is_better = False
+    nats: Tensor
+    count: Tensor
 
-    def __init__(self, *, bits: bool = False, ignore_index: int | None = -100, **kwargs: Any) -> None:
-        super().__init__(ignore_index, **kwargs)
+    def __init__(
+        self,
+        *,
+        bits: bool = False,
+        ignore_index: int | None = -100,
+        class_dim: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(ignore_index, class_dim, logits=True, **kwargs)
         self.bits = bits
-        self.nats: Array
-        self.count: Array
-        self._declare("nats", 0.0)
-        self._declare("count", 0)
+        self.add_state("nats", 0.0, "sum")
+        self.add_state("count", 0, "sum")
 
-    def update(self, output: Any, target: Any) -> None:
-        """Take in logits or log-probabilities of shape (..., C), and symbols of shape (...)."""
-        logits, target = self._rows(*self._pair(output, target))
-        target, scored = self._labels(target, logits.shape[1])
+    def update(self, output: Values, target: Values) -> None:
+        """Take in logits or log-probabilities, and symbols, in the shapes that `ClassErrorMeter` takes."""
+        logits, labels, _ = self._rows(*self._inputs.read(output, target))
+        labels, scored = self._labels(labels, logits.shape[1])
+        xp, nats = library(logits), 0.0
         if scored is not None:
-            target = library(target).where(scored, target, _LEFT_OUT)
-        nats = _cross_entropy(floating(logits), target)
-        self._accumulate({"nats": nats, "count": len(target) if scored is None else count(scored)})
+            labels = xp.where(scored, labels, -100)  # cross_entropy leaves these out, even if they are NaN.
+        for block in blocks(logits):
+            losses = cross_entropy(
+                to_tensor(floating(logits[block])), to_tensor(labels[block]), reduction="none"
+            )
+            nats += xp.asarray(losses).sum(dtype=xp.float64)
+        self._accumulate({"nats": nats, "count": len(labels) if scored is None else count(scored)})
 
     def compute(self) -> Tensor:
-        """Give the value as a tensor."""
-        return self._bits() if self.bits else as_tensor(ratio(self.nats, self.count)).exp()
+        """Return the value as a tensor."""
+        mean = self.nats / self.count
+        return mean / math.log(2) if self.bits else mean.exp()
 
     def bits_per_symbol(self) -> float:
-        """Give the mean cross-entropy in bits."""
-        return float(self._read(self._bits))
-
-    def _bits(self) -> Array:
-        return ratio(self.nats, self.count) / math.log(2)
-
-
-def _cross_entropy(logits: Array, target: Array) -> Array:
-    """Sum the rows' cross-entropies in float64."""
-    rows, columns = as_tensor(logits), as_tensor(target)
-    if size(logits) <= _BLOCK:
-        nats = _per_row(rows, columns)
-    else:
-        nats = torch.cat([_per_row(rows[block], columns[block]) for block in blocks(logits, _BLOCK)])
-    return total(nats) if isinstance(logits, Tensor) else float(total(nats.numpy()))
-
-
-def _per_row(logits: Tensor, target: Tensor) -> Tensor:
-    return cross_entropy(logits, target, ignore_index=_LEFT_OUT, reduction="none")
+        """Return the mean cross-entropy in bits."""
+        return float(self._read(lambda: self.nats / self.count)) / math.log(2)

@@ -12,6 +12,7 @@ from torchmetrics.metric import CompositionalMetric
 from torchmetrics.wrappers.abstract import WrapperMetric
 
 from .base import Meter
+from .classes import ClassMeter
 from .keyed import KeyedMeter
 from .state import pooled
 
@@ -56,12 +57,29 @@ def _inputs(module: nn.Module) -> dict[Reads, str]:
     return {kind: name for child in module.children() for kind, name in _inputs(child).items()}
 
 
-def scalars(name: str, metric: Metric | MetricCollection) -> dict[str, float]:
-    """Give the numbers to log for a metric, over all processes, which must all call this.
+def assume_logits(metric: Metric | MetricCollection, logits: bool) -> None:
+    """Tell the meters inside a metric that were left at `logits=None` what a single score is.
 
-    One value is logged as `name`, and several as `name@key`: `error@5` for a k, `ap@3` for a class.
-    Matrices, curves and vectors longer than `MOST_CLASSES` give nothing, and nor does a metric other than
-    a `Meter` that no process has updated.
+    Args:
+        metric: Any metric, which is changed.
+        logits: True for logits and False for probabilities, as the criterion has it.
+    """
+    for member in metric.modules():
+        if isinstance(member, ClassMeter) and member.logits is None:
+            member.logits = logits
+
+
+def scalars(name: str, metric: Metric | MetricCollection) -> dict[str, float]:
+    """Return the numbers to log for a metric, over all processes, which must all call this.
+
+    Args:
+        name: The metric's name in the logs.
+        metric: Any metric or collection.
+
+    Returns:
+        One value as `name`, or several as `name@key`: `error@5` for a k, `ap@3` for a class. Matrices, curves
+        and vectors longer than `MOST_CLASSES` give nothing, and nor does a metric other than a `Meter` that
+        no process has updated.
     """
     if isinstance(metric, MetricCollection):
         parts = [scalars(f"{name}@{key}", member) for key, member in metric.items(copy_state=False)]
@@ -69,7 +87,7 @@ def scalars(name: str, metric: Metric | MetricCollection) -> dict[str, float]:
     if isinstance(metric, Meter):
         result = metric.compute()
         if isinstance(metric, KeyedMeter) and isinstance(result, dict):
-            result = {key.partition("@")[2]: figure for key, figure in result.items()}
+            result = {key.partition("@")[2]: item for key, item in result.items()}
         return _flatten(name, result)
     with pooled(metric) as seen:
         return _flatten(name, metric.compute()) if seen else {}

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from .arrays import Array, count, count_columns, ratio
-from .buffered import BufferedMeter
+from .arrays import Array, count, library, ratio
+from .inputs import Values
 from .keyed import KeyedMeter
-from .merging import State
 
 
-class _ThresholdMeter(KeyedMeter, BufferedMeter):
+class _ThresholdMeter(KeyedMeter):
     settings = ("thresholds", "per_class", "logits")
     higher_is_better = True
     _among: ClassVar[Literal["predicted", "relevant"]]
@@ -29,54 +29,43 @@ class _ThresholdMeter(KeyedMeter, BufferedMeter):
     ) -> None:
         super().__init__(**kwargs)
         self.thresholds = self._read_keys("thresholds", thresholds, self._probability)
-        self.per_class, self.logits, self.ignore_index = per_class, logits, self._ignore(ignore_index)
+        self.per_class, self.logits = per_class, logits
+        self.ignore_index = self._inputs.index("ignore_index", ignore_index)
+        self._columns = ("classes", 0) if per_class else None
         self._cuts = [
             (f"hits_{index}", f"{self._among}_{index}", _logit(threshold) if logits else threshold)
             for index, threshold in enumerate(self.thresholds)
         ]
-        self.width: int | None
-        self._declare("width", None, self._same_width)
         for hits, total, _ in self._cuts:
-            self._declare(hits, 0)
-            self._declare(total, 0)
+            self.add_state(hits, 0, "sum")
+            self.add_state(total, 0, "sum")
 
-    def _probability(self, name: str, value: Any) -> float:
+    def _probability(self, name: str, value: object) -> float:
         if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-            raise self._error(f"{name} is {value!r}; thresholds are probabilities, from 0 to 1.")
+            raise self._inputs.error(f"{name} is {value!r}; thresholds are probabilities, from 0 to 1.")
         return float(value)
 
-    def update(self, output: Any, target: Any) -> None:
+    def update(self, output: Values, target: Values) -> None:
         """Take in scores and targets of 0 and 1, both of shape (..., C)."""
-        output, target = self._matching(output, target)
-        if 0 in output.shape:
-            return self._submit(output, target)
-        shape = (-1, output.shape[-1] if output.ndim else 1) if self.per_class else -1
-        return self._submit(output.reshape(shape), target.reshape(shape))
+        scores, labels = self._inputs.matching(output, target, column=True)
+        labels, ignored = self._inputs.binary(labels, self.ignore_index)
+        if not self.logits:
+            self._inputs.probabilities(scores, ignored)
+        scores, part = self._inputs.scores(scores, labels), {}
+        tally = _count_columns if self.per_class else count
+        for hits, total, cut in () if 0 in scores.shape else self._cuts:
+            positive = scores >= cut if ignored is None else (scores >= cut) & ~ignored
+            part[hits] = tally(positive & labels)
+            part[total] = tally(positive if self._among == "predicted" else labels)
+        self._accumulate(part)
 
     def value(self, k: float | None = None, *, threshold: float | None = None) -> Any:
-        """Give a dict from each threshold to its figure, or the figure for one threshold alone."""
+        """Return a dict from each threshold to its result, or the result for one threshold alone."""
         return super().value(k if threshold is None else threshold)
 
-    def _check(self, output: Array, target: Array, *weight: Array) -> None:
-        self._check_labelled(output, target, self.ignore_index, not self.logits)
-
-    def _count(self, output: Array, target: Array, *weight: Array) -> State:
-        scores, labels, ignored = self._labelled(output, target, self.ignore_index, not self.logits)
-        part, tally = ({"width": scores.shape[1]}, count_columns) if self.per_class else ({}, count)
-        relevant = None if self._among == "predicted" else tally(labels)
-        for hits, total, cut in self._cuts:
-            positive = scores >= cut
-            part[hits] = tally(positive & labels)
-            if relevant is None:
-                part[total] = tally(positive if ignored is None else positive & ~ignored)
-            else:
-                part[total] = relevant
-        return part
-
-    def _figures(self) -> list[Array]:
-        if self.per_class and self.width is None:
-            return [np.zeros(0) for _ in self._cuts]
-        return [ratio(100 * getattr(self, hits), getattr(self, total), 0.0) for hits, total, _ in self._cuts]
+    def _results(self) -> list[Tensor]:
+        results = [ratio(100 * getattr(self, hits), getattr(self, total)) for hits, total, _ in self._cuts]
+        return [x.new_zeros(0) if self.per_class and not x.ndim else x for x in results]
 
 
 class PrecisionMeter(_ThresholdMeter):
@@ -86,10 +75,16 @@ class PrecisionMeter(_ThresholdMeter):
 
     Args:
         thresholds: Probabilities, from 0 to 1.
-        per_class: Give a vector with one figure for each class, which is empty with nothing seen.
+        per_class: Return a vector with one result for each class, which is empty with nothing seen.
         logits: The scores are logits. Otherwise a score outside 0 to 1 is an error.
         ignore_index: A target that marks elements to leave out.
         **kwargs: See `Meter`.
+
+    Example:
+        >>> meter = tnl.PrecisionMeter([0.5, 0.8])
+        >>> meter.add([0.9, 0.6, 0.1], [1, 0, 1])
+        >>> meter.value()
+        {0.5: 50.0, 0.8: 100.0}
     """
 
     _label = "precision"
@@ -99,18 +94,24 @@ class PrecisionMeter(_ThresholdMeter):
 class RecallMeter(_ThresholdMeter):
     """The percentage of positive targets that are predicted, or 0 if there are none.
 
-    A score at or above the threshold is a positive prediction. A NaN is a wrong prediction.
+    The arguments and the rules are those of `PrecisionMeter`.
 
-    Args:
-        thresholds: Probabilities, from 0 to 1.
-        per_class: Give a vector with one figure for each class, which is empty with nothing seen.
-        logits: The scores are logits. Otherwise a score outside 0 to 1 is an error.
-        ignore_index: A target that marks elements to leave out.
-        **kwargs: See `Meter`.
+    Example:
+        >>> meter = tnl.RecallMeter()
+        >>> meter.add([0.9, 0.6, 0.1], [1, 0, 1])
+        >>> meter.value()
+        {0.5: 50.0}
     """
 
     _label = "recall"
     _among = "relevant"
+
+
+def _count_columns(mask: Array) -> Array:
+    rows = mask.reshape(-1, mask.shape[-1] if mask.ndim else 1)
+    if library(rows) is torch or len(rows) >= 1 << 16:
+        return rows.sum(0)
+    return rows.view("uint8").sum(0, dtype="uint16").astype("int64")  # Narrow sums are faster.
 
 
 def _logit(probability: float) -> float:
