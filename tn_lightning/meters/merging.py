@@ -133,6 +133,6 @@ def gather(nest: T, metric: Metric, function: Callable | None = None, group: Any
     """
     function, group = function or metric.dist_sync_fn, group or metric.process_group
     if function is None:
-        return all_gather(nest, dist.get_world_size(group), group)
+        return all_gather(nest, dist.get_world_size(group), *([group] if group else []))
     with torch.inference_mode(False):  # Gloo writes into the buffers from a thread of its own.
         return [unpack(each) for each in function(pack(nest).to(metric.device), group=group)]
