@@ -1,4 +1,4 @@
-"""Holding a run's folder for as long as the run lasts."""
+"""Hold a run's folder for as long as the run lasts."""
 
 import contextlib
 import shutil
@@ -17,7 +17,7 @@ _PATIENCE = 8.0  # The workers of a killed run hold its lock for up to 5 s.
 
 @contextlib.contextmanager
 def claim(parent: Path, earlier: RunFolder | None, has_begun: Callable[[], bool]) -> Iterator[RunFolder]:
-    """Give every process the same folder, locked against other runs.
+    """Yield to every process the same folder, locked against other runs.
 
     Args:
         parent: Where a new folder is made.
@@ -44,7 +44,7 @@ def claim(parent: Path, earlier: RunFolder | None, has_begun: Callable[[], bool]
         with contextlib.ExitStack() as held:
             # Only the first process writes, so a new folder's number matters little to the others.
             guess = earlier.path if earlier else parent / "version_0"
-            yield RunFolder(Path(processes.agree(choose, str(guess))))
+            yield RunFolder(Path(processes.agree(choose, str(guess), is_sure=earlier is not None)))
     except Exception as error:
         if made and is_mistake(error) and not has_begun():
             with contextlib.suppress(OSError):

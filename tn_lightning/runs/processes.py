@@ -76,14 +76,15 @@ def check_rank(trainer: Trainer) -> None:
         )
 
 
-def agree(choose: Callable[[], str], guess: str) -> str:
-    """Have the first process choose the run's folder, and tell the others. Those out of reach guess."""
+def agree(choose: Callable[[], str], guess: str, is_sure: bool) -> str:
+    """Have rank 0 choose the run's folder, and tell the others. Those that are sure or out of reach guess."""
     if _torchrun_size() > 1:
         store, rank, _ = next(dist.rendezvous("env://"))
         key = f"{_SHARED}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         if rank == 0:
             store.set(key, os.fsencode(choose()))
-        return os.fsdecode(store.get(key))
+        # After a node was replaced, its count of restarts is not that of the others.
+        return guess if is_sure else os.fsdecode(store.get(key))
     # The processes that Lightning starts inherit the environment.
     if is_rank_zero():
         os.environ[_SHARED] = choose()
