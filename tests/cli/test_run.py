@@ -358,3 +358,20 @@ def test_every_setting_that_tells_runs_apart_is_a_hyperparameter(command):
     assert "model.network.bias" in values and not values["model.network.bias"].number_value
     assert values["trainer.limit_train_batches"].number_value == 3
     assert values["seed_everything"].number_value == 4 and "trainer.enable_progress_bar" not in values
+
+
+LATE = """
+import torch, tn_lightning as tnl
+
+class Late(tnl.DataModule):
+    def setup(self, stage):
+        points = tnl.TensorDataset({"input": torch.zeros(8, 4), "target": torch.zeros(8).long()})
+        setattr(self, "train" if stage == "fit" else stage, points)
+"""
+
+
+def test_test_data_that_is_made_in_setup_is_tested(command):
+    Path("late.py").write_text(LATE)
+    assert command("run", "classifier.yaml", "--data", "{class_path: late.Late, batch_size: 4}").path(
+        "test/loss"
+    )

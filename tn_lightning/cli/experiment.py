@@ -53,13 +53,9 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     recipes = [entry.name for entry in registry.entries("recipes")]
     base: dict[str, Any] = {}
     about, first = f"Recipes: {', '.join(recipes)}", rest.pop(0) if rest and rest[0][:1] != "-" else ""
-    if first.lower().endswith(_SUFFIXES) or (os.sep in first and _is_config(first)):
+    if _is_config(first):
         rest = ["--config", first, *rest]
-    elif (
-        os.sep in first
-        or first.endswith(_CHECKPOINT_SUFFIXES)
-        or (first not in recipes and os.path.exists(first))
-    ):
+    elif first not in recipes and (os.path.lexists(first) or os.sep in first or first.endswith(".ckpt")):
         from ..runs.folder import RunFolder
 
         run = RunFolder.at(first)
@@ -100,6 +96,7 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     return 0
 
 
-def _is_config(path: str) -> bool:
-    """Return whether a path is a file, or a pipe, that is not named as a checkpoint."""
-    return os.path.exists(path) and not os.path.isdir(path) and not path.endswith(_CHECKPOINT_SUFFIXES)
+def _is_config(word: str) -> bool:
+    """Return whether a word names a config: by its suffix, or as the path of a file that is no checkpoint."""
+    is_file = os.sep in word and os.path.exists(word) and not os.path.isdir(word)
+    return word.lower().endswith(_SUFFIXES) or (is_file and not word.endswith(_CHECKPOINT_SUFFIXES))

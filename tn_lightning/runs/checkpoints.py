@@ -38,5 +38,6 @@ def is_whole(path: Path) -> bool:
 
 def load_weights(engine: LightningModule, saved: dict[str, Any], path: Path) -> None:
     """Put a checkpoint's weights into an engine, refusing those of another network."""
+    engine.configure_model()
     with blame(f"{path} does not fit this model"):
         engine.load_state_dict(saved["state_dict"])

@@ -1,4 +1,4 @@
-"""Showing how far a run is, on a terminal or in a job's log file."""
+"""Show how far a run is, on a terminal or in a job's log file."""
 
 import sys
 from time import monotonic

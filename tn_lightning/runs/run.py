@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import registry
 from .._internal.distributed import is_rank_zero
@@ -94,7 +95,7 @@ class Run:
                 self._evaluate(stage, self.start.checkpoint)
             if self.command == "run" and self._has_test_data():
                 # Under SLURM, Lightning reads None as the hpc_ckpt file that an old folder may hold.
-                resumed = self.earlier and self.start.checkpoint and self.trainer.checkpoint_callbacks
+                resumed = self.earlier and self.start.checkpoint
                 self._evaluate("test", checkpoint_at(self.folder.path) if resumed else None)
             if self.trainer.is_global_zero:
                 self._report()
@@ -112,10 +113,10 @@ class Run:
         planned = {name: kept.get(name, value) for name, value in planned.items() if name not in given}
         self._config = merge(self.experiment.dump(), {"trainer": planned})
         self._planned = [*planned, *(name for name in given if name in kept and kept[name] == given[name])]
-        settings = planned | given
+        settings: dict[str, Any] = planned | given | {"default_root_dir": self.folder.path}
         settings |= {"logger": self._loggers(settings) or False, "callbacks": self._callbacks(settings)}
         with blame("trainer"):
-            self.trainer = Trainer(**settings | {"default_root_dir": self.folder.path})
+            self.trainer = Trainer(**settings)
         processes.check_rank(self.trainer)
         self.signals.take_over(self.trainer)
         if self.earlier is None and self.trainer.is_global_zero:
@@ -173,10 +174,12 @@ class Run:
             self.earlier.refuse_if_past_its_end(trainer)
 
     def _has_test_data(self) -> bool:
-        if isinstance(self.data, EpochDataModule) and self.data.train is not None:
-            return self.data.test is not None
-        absent = (LightningDataModule.test_dataloader, LightningModule.test_dataloader)
-        return type(self.engine if self.data is None else self.data).test_dataloader not in absent
+        data: Any = self.engine if self.data is None else self.data
+        if type(data).test_dataloader is not EpochDataModule.test_dataloader:
+            return is_overridden("test_dataloader", data)
+        if data.test is None:
+            data.setup("test")
+        return data.test is not None
 
     def _evaluate(self, stage: str, checkpoint: Path | None) -> None:
         options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": checkpoint, "weights_only": True}

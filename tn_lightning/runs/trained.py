@@ -56,9 +56,7 @@ def load(run: str | os.PathLike[str]) -> LightningModule:
         if "data" in needed:
             restore_data(experiment, saved, None)
         engine: LightningModule = experiment.get("model")
-        engine.configure_model()
-        dtypes = {each.dtype for each in saved["state_dict"].values() if _is_floating(each)}
-        if len(dtypes) == 1:  # A run with a precision such as "64-true" has converted its network.
+        if len(dtypes := _floating_types(saved["state_dict"])) == 1:  # As after precision="64-true".
             engine.to(*dtypes)
         engine.on_load_checkpoint(saved)
         load_weights(engine, saved, path)
@@ -159,5 +157,7 @@ def _is_loadable(value: object) -> bool:
     return True
 
 
-def _is_floating(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+def _floating_types(weights: dict[str, object]) -> set[torch.dtype]:
+    return {
+        each.dtype for each in weights.values() if isinstance(each, torch.Tensor) and each.is_floating_point()
+    }

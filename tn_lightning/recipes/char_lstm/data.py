@@ -87,7 +87,8 @@ class TextDataModule(SequenceDataModule):
         if stage == "validate" or (stage == "test" and arguments.get("test") is None):
             return cls(**arguments)
         new = (arguments.get("predict") or arguments.get("path")) if stage == "predict" else None
-        return cls(**arguments | {"predict": new, "vocabulary": Vocabulary(**state["vocabulary"])})
+        arguments.update(predict=new, vocabulary=Vocabulary(**state["vocabulary"]))
+        return cls(**arguments)
 
     @property
     def vocabulary_size(self) -> int:
