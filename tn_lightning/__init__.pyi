@@ -56,7 +56,10 @@ from .recurrent.carry import Carry as Carry
 from .recurrent.chunk import Chunk as Chunk
 from .recurrent.datamodule import SequenceDataModule as SequenceDataModule
 from .recurrent.engine import TBPTTEngine as TBPTTEngine
-from .recurrent.lstm import LSTM as LSTM
+from .recurrent.layers import GRU as GRU
+from .recurrent.layers import LSTM as LSTM
+from .recurrent.layers import MinGRU as MinGRU
+from .recurrent.layers import scan as scan
 from .recurrent.lstm import LSTMBackend as LSTMBackend
 from .recurrent.splitting import SplitInTime as SplitInTime
 from .recurrent.state import RecurrentState as RecurrentState

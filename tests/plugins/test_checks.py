@@ -15,7 +15,7 @@ import tn_lightning as tnl
 from tn_lightning import registry, testing
 from tn_lightning.kinds import KINDS
 from tn_lightning.recipes import Recipe
-from tn_lightning.recurrent.lstm.torch_backend import TorchBackend
+from tn_lightning.recurrent.lstm import TorchBackend
 from tn_lightning.testing.training import toy_data
 
 BUILT_IN = [entry for entry in registry.entries() if entry.distribution == registry.CORE]

@@ -1,3 +1,4 @@
+from .backends import check_backend as check_backend
 from .data import check_datamodule as check_datamodule
 from .data import check_dataset as check_dataset
 from .data import check_transform as check_transform

@@ -9,13 +9,14 @@ import torch
 from tnl_fused_lstm import FusedBackend, release_memory
 from tnl_fused_lstm.cpu import layer, memory
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import tn_lightning as tnl
 from tn_lightning.recurrent.lstm import LSTMCall, LSTMWeights
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 
 X = torch.ones(5, 2, 3)
 OPTIONS = {"lengths": [5, 3], "reset": torch.eye(5, 2).bool()}
@@ -28,9 +29,7 @@ def test_auto_finds_the_plugin():
     assert lstm.last_backend == "fused"
 
 
-@pytest.mark.filterwarnings(
-    "ignore:LSTM with projections", "ignore::torch.jit.TracerWarning", "ignore:.*jit.trace"
-)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize(
     ("options", "call", "reason"),
     [
@@ -40,8 +39,6 @@ def test_auto_finds_the_plugin():
         ({}, torch.autocast("cpu")(lambda lstm: lstm(X)), "without autocast"),
         ({}, lambda lstm: lstm(X, lengths=[0, 0]), "empty"),
         ({}, lambda lstm: lstm(X.as_subclass(type("Tagged", (torch.Tensor,), {}))), "plain tensors"),
-        ({}, lambda lstm: torch.func.grad(lambda x: lstm(x)[0].sum())(X), "torch.func"),
-        ({}, lambda lstm: torch.jit.trace(lstm, X, check_trace=False), "traced"),
     ],
 )
 def test_what_is_unsupported_goes_to_torch_or_gets_its_reason(options, call, reason):
@@ -50,6 +47,23 @@ def test_what_is_unsupported_goes_to_torch_or_gets_its_reason(options, call, rea
     assert lstm.last_backend == "torch"
     with pytest.raises(ValueError, match=reason):
         call(tnl.LSTM(3, 4, backend="fused", **options))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("backend", ["auto", "fused"])
+def test_traces_transforms_and_tangents_see_every_operator(backend):
+    lstm, peer = tnl.LSTM(3, 4, backend=backend).requires_grad_(False), nn.LSTM(3, 4).double()
+    peer.load_state_dict(lstm.state_dict())
+    input, tangent = torch.randn(2, 5, 2, 3)
+    expected = torch.autograd.functional.jvp(lambda x: peer(x)[0], input.double(), tangent.double())
+    assert_close(torch.jit.trace(lstm, X)(input)[0], expected[0].float())
+    assert_close(
+        (torch.func.grad(lambda x: lstm(x)[0].sum())(input) * tangent).sum(), expected[1].sum().float()
+    )
+    with forward_ad.dual_level():
+        output = lstm(forward_ad.make_dual(input, tangent))[0]
+        assert_close(forward_ad.unpack_dual(output).tangent, expected[1].float())
+    assert lstm.last_backend == "torch"
 
 
 @pytest.mark.parametrize("name", ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "weight_ih_l1", "bias_hh_l1"])
@@ -145,7 +159,7 @@ def test_results_and_gradients_may_be_changed_in_place():
     expected = torch.autograd.grad(output.relu().sum(), list(leaves.values()), retain_graph=True)
     output.relu_().sum().backward()
     assert_close([leaf.grad for leaf in leaves.values()], list(expected), rtol=0, atol=0)
-    assert trial.lstm.bias_ih_l0.grad.data_ptr() != trial.lstm.bias_hh_l0.grad.data_ptr()
+    assert trial.layer.bias_ih_l0.grad.data_ptr() != trial.layer.bias_hh_l0.grad.data_ptr()
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -5,7 +5,7 @@ import torch
 from tnl_fused_lstm import FusedBackend
 
 import tn_lightning as tnl
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -9,8 +9,8 @@ from tnl_fused_lstm import FusedBackend
 from tnl_fused_lstm.cpu import layer, teams
 
 import tn_lightning as tnl
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 from tn_lightning.testing.lstm_backend import check_lstm_backend
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
 
 
 def use_team(monkeypatch, threads, groups):
@@ -55,7 +55,7 @@ def test_shapes_of_several_blocks_slabs_and_panels(monkeypatch, guarded, seed):
     )
     with torch.no_grad():
         inferred = dict(zip(["output", "final h", "final c"], trial.forward(), strict=True))
-    actual, trial.lstm.backend = trial.actual(), "torch"
+    actual, trial.layer.backend = trial.actual(), "torch"
     assert_agree(inferred, actual, 0)
     assert_agree(actual, trial.actual(), 5e-5)
 

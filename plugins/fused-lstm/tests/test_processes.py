@@ -16,7 +16,7 @@ tnl.LSTM(2, 3).double()(torch.ones(1, 2).double())
 assert "numba" not in sys.modules
 
 from tn_lightning.testing.lstm_backend import check_lstm_backend
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 from tnl_fused_lstm.cpu import layer
 from tnl_fused_lstm.cpu.kernels.machine import WIDTH
 

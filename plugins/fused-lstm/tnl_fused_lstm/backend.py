@@ -31,8 +31,6 @@ class FusedBackend(LSTMBackend):
                 return f"it needs plain tensors, not {type(tensor).__name__}"
             if tensor.is_cpu and tensor.dtype is not torch.float32:
                 return f"on a CPU it needs float32, without autocast, not {tensor.dtype}"
-        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
-            return "it cannot be traced, or transformed by torch.func"
         layer = _layer(call.input.device)
         if layer is None:
             return f"it runs on a CPU, or on CUDA with Triton installed, and not on {call.input.device} here"

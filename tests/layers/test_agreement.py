@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.testing import assert_close
 
 import tn_lightning as tnl
-from tests.lstm import numpy_cell
-from tn_lightning.recurrent.lstm import pieces
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
+from tests.layers import numpy_cell
+from tn_lightning.recurrent.layers import GRUCall, LSTMCall, packed, torch_backend
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 
 on_each_device = settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
@@ -40,9 +40,8 @@ def cases(draw):
 
 
 @on_each_device
-@given(cases(), st.sampled_from([0, 3, 1000]))
-def test_results_and_every_gradient_match_the_numpy_cell(device, monkeypatch, case, call_cost):
-    monkeypatch.setattr(pieces, "_call_cost", lambda weights: call_cost)
+@given(cases())
+def test_results_and_every_gradient_match_the_numpy_cell(device, case):
     case.device = device
     trial = Trial(case, "torch")
     actual = {name: tensor.numpy(force=True) for name, tensor in trial.actual().items()}
@@ -77,8 +76,8 @@ def test_every_call_of_nn_lstm_gives_its_types_shapes_and_values(device, case, f
     trial = Trial(case, "torch")
     options = {"bias": case.bias, "bidirectional": case.bidirectional, "proj_size": case.proj_size}
     peer = nn.LSTM(case.input_size, case.hidden_size, case.num_layers, batch_first=batch_first, **options)
-    peer.to(device, case.dtype).load_state_dict(trial.lstm.state_dict())
-    trial.lstm.batch_first = batch_first
+    peer.to(device, case.dtype).load_state_dict(trial.layer.state_dict())
+    trial.layer.batch_first = batch_first
     trial.leaves()
 
     def results(lstm):
@@ -94,15 +93,27 @@ def test_every_call_of_nn_lstm_gives_its_types_shapes_and_values(device, case, f
         leaves = [trial.input, *lstm.parameters(), *([trial.h, trial.c] if with_state else [])]
         return output, h, c, torch.autograd.grad(data.sin().sum() + h.cos().sum() + c.sin().sum(), leaves)
 
-    assert_close(results(trial.lstm), results(peer), atol=1e-4, rtol=1e-4)
+    assert_close(results(trial.layer), results(peer), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{"resets": 0.02}, {"bidirectional": True}, {"packed": True}])
-def test_a_batch_large_enough_to_be_cut_into_rectangles(device, options):
+def test_a_large_ragged_batch(device, options):
     case = Case(steps=90, lanes=40, hidden_size=130, ragged=True, device=device, **options)
-    assert len(set(pieces.widen(np.arange(40, 0, -1).repeat(2), 4 * 130**2))) > 1
     trial = Trial(case, "torch")
     assert_agree(trial.actual(), trial.expected(), 5e-5)
+
+
+def test_the_packed_layout_of_a_gpu_keeps_the_contract_on_a_cpu():
+    class Packed(torch_backend.TorchBackend):
+        calls = LSTMCall, GRUCall
+
+        def unsupported(self, call):
+            return None if (call.positions() >= 0).any() else "there is no position"
+
+        def run(self, call):
+            return packed.run_packed(call)
+
+    tnl.testing.check_backend(Packed, shapes=8)
 
 
 def test_dense_dropout_draws_the_masks_of_nn_lstm():

@@ -8,13 +8,13 @@ import torch
 
 import tn_lightning as tnl
 from tn_lightning import registry
-from tn_lightning.recurrent.lstm import selection
-from tn_lightning.recurrent.lstm.torch_backend import TorchBackend
+from tn_lightning.recurrent.layers import selection
+from tn_lightning.recurrent.lstm import TorchBackend
 from tn_lightning.testing.lstm_backend import check_lstm_backend
 
 X = torch.zeros(5, 2, 3)
 PLUGINS = """
-from tn_lightning.recurrent.lstm.torch_backend import TorchBackend
+from tn_lightning.recurrent.lstm import TorchBackend
 
 class Dense(TorchBackend):
     priority = 1000

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import tn_lightning as tnl
-from tn_lightning.testing.lstm_case import Case, Trial, assert_agree
+from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 
 X, H = torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
 RESET = torch.eye(5, 2).bool()

@@ -9,8 +9,8 @@ from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 import tn_lightning as tnl
+from tn_lightning.recurrent.layers.packed import Layout
 from tn_lightning.recurrent.lstm import LSTMCall
-from tn_lightning.recurrent.lstm.layout import Layout
 
 NAN, INF = float("nan"), float("inf")
 
@@ -28,11 +28,9 @@ def alone(lstm, input, state=None):
 
 def test_lengths_5_3_1_are_laid_out_in_packed_order():
     state = torch.zeros(1, 3, 1)
-    layout = Layout(
-        LSTMCall(torch.zeros(5, 3, 1), state, state, [], lengths=np.array([5, 3, 1])), isolate=True
-    )
+    layout = Layout(LSTMCall(torch.zeros(5, 3, 1), state, state, [], lengths=np.array([5, 3, 1])))
     assert " ".join(f"{'ABC'[row % 3]}{row // 3}" for row in layout.source) == "A0 B0 C0 A1 B1 A2 B2 A3 A4"
-    assert layout.widths.tolist() == [3, 2, 2, 1, 1]
+    assert layout.batch_sizes.tolist() == [3, 2, 2, 1, 1]
     positions = LSTMCall(torch.zeros(9, 1), state, state, [], lengths=np.array([5, 3, 1])).positions()
     assert [*positions[:, 0], positions.max() + 1] == [0, 3, 5, 7, 8, 9]
     assert ((positions >= 0).sum(), positions.size) == (9, 15)

@@ -1,0 +1,90 @@
+"""The "torch" backend's scan: written in place, with a backward pass that is the same scan in reverse."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .calls import ScanCall
+from .gather import send
+
+# With fewer values in a step than this, calling an operator costs more than its work.
+_NARROW = 2048
+
+
+def run_blocked_scan(call: ScanCall) -> Tensor:
+    """Compute a call, in which a reset becomes a factor of zero."""
+    a = call.a
+    if call.reset is not None:
+        a = a.index_put(send(np.argwhere(call.reset), a.device).unbind(1), a.new_zeros(()))
+    return _Scan.apply(a, call.b, call.h)
+
+
+class _Scan(torch.autograd.Function):
+    """Each pass runs at full speed first. If NaN or inf turn up, it runs again with zeros that stop them."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, start: Tensor) -> Tensor:
+        h = b.new_empty(b.shape)
+        ctx.finite = _solve(a, b, start, h, reverse=False)
+        if not ctx.finite:
+            for step, before in enumerate([start, *h[:-1]]):
+                h[step] = a[step] * before.where(a[step] != 0, 0) + b[step]
+        ctx.save_for_backward(a, start, h)
+        return h
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        a, start, h = (each.conj() for each in ctx.saved_tensors)
+        if ctx.finite and not torch.is_grad_enabled():
+            grad_b, grad_a = h.new_empty(h.shape), None
+            grad_b[-1] = grad[-1]
+            if _solve(a[1:], grad[:-1], grad[-1], grad_b[:-1], reverse=True):
+                if ctx.needs_input_grad[0]:
+                    grad_a = torch.empty_like(grad_b)
+                    torch.mul(grad_b[0], start, out=grad_a[0])
+                    torch.mul(grad_b[1:], h[:-1], out=grad_a[1:])
+                return grad_a, grad_b, grad_b[0] * a[0]
+        steps = [grad[-1]]
+        for factor, term in zip(a.unbind()[:0:-1], grad.unbind()[-2::-1], strict=True):
+            steps.append(term + _times(factor, steps[-1]))
+        grad_b = torch.stack(steps[::-1])
+        return _times(grad_b, torch.cat([start[None], h[:-1]])), grad_b, _times(grad_b[0], a[0])
+
+
+def _times(x: Tensor, y: Tensor) -> Tensor:
+    """Multiply, such that zero times NaN or inf is zero."""
+    return x.where(x.isfinite() | (y != 0), 0) * y.where(y.isfinite() | (x != 0), 0)
+
+
+def _solve(a: Tensor, b: Tensor, h: Tensor, out: Tensor, *, reverse: bool) -> bool:
+    """Write the scan from `h` into `out`, and return whether it is finite, which each sweep's end shows."""
+
+    def steps(*tensors: Tensor, dim: int = 0) -> list[tuple[Tensor, ...]]:
+        return list(zip(*(each.unbind(dim) for each in tensors), strict=True))[:: -1 if reverse else 1]
+
+    size = math.isqrt(len(b) // 2)
+    if h.numel() >= _NARROW or size < 3:
+        return bool(_sweep(steps(a, b, out), h).sum().isfinite())
+
+    # Blocks of steps run side by side: from zero, to find where each really starts, and then from there.
+    count, spare = divmod(len(b), size)
+    whole = slice(spare, None) if reverse else slice(count * size)
+    rest = slice(spare) if reverse else slice(count * size, None)
+    blocks = [each[whole].unflatten(0, (count, size)) for each in (a, b, out)]
+    within = steps(*blocks, dim=1)
+    starts = h.new_empty(count + 1, *h.shape)
+    before, after = (starts[1:], starts[:-1]) if reverse else (starts[:-1], starts[1:])
+    starts[-1 if reverse else 0] = h
+    h = _sweep(steps(blocks[0].prod(1), _sweep(within, torch.zeros_like(h)), after), h)
+    ends = _sweep(within, before)
+    return bool((ends.sum() + _sweep(steps(a[rest], b[rest], out[rest]), h).sum()).isfinite())
+
+
+def _sweep(steps: Iterable[tuple[Tensor, ...]], h: Tensor) -> Tensor:
+    for a, b, out in steps:
+        h = torch.addcmul(b, a, h, out=out)
+    return h
