@@ -1,4 +1,5 @@
 import copy
+import gc
 import multiprocessing
 import os
 import pickle
@@ -421,6 +422,15 @@ def test_persistent_workers_serve_pass_after_pass(no_worker_left):
     no_worker_left()
     assert len(list(workers.run(1, range(1, 3)))) == 2
     workers.close()
+
+
+def test_persistent_workers_end_with_their_owner(no_worker_left):
+    owner = []
+    owner.append(Workers(lambda _, owner=owner: abs, 1, persistent=True))
+    assert list(owner[0].run(None, range(2))) == [0, 1]
+    del owner
+    gc.collect()
+    no_worker_left()
 
 
 def test_an_error_from_a_worker_keeps_its_attributes_and_is_not_taken_for_the_loaders():

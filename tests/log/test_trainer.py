@@ -3,10 +3,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+import torch
+from lightning.pytorch.callbacks import Callback, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from tensorboard.plugins.hparams import metadata
 
+import tn_lightning as tnl
 from tests.log.helpers import ROOT, curve, events, rows
 from tests.log.model import Model, trainer
 from tn_lightning import JsonView, Log, TensorBoardView
@@ -147,6 +149,32 @@ def test_hyperparameters_reach_tensorboard_once():
     assert metadata.parse_session_start_info_plugin_data(content).hparams["offset"].number_value == 0.25
     tag = metadata.SESSION_START_INFO_TAG.encode()
     assert sum(file.read_bytes().count(tag) for file in Path("tb").glob("events*")) == 1
+
+
+def test_an_engines_keys_reach_the_views_and_its_curves_survive_a_resume():
+    class Custom(Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            module.log("odd key: 1/2", 3.0)
+
+    def fit(epochs, **options):
+        engine = tnl.SGDEngine(
+            torch.nn.Linear(2, 2),
+            torch.nn.CrossEntropyLoss(),
+            lr=0.1,
+            meters={"error": tnl.ClassErrorMeter()},
+        )
+        points = tnl.TensorDataset({"input": torch.eye(2).repeat(4, 1), "target": torch.arange(8) % 2})
+        log = Log(["*/loss", "val/error*", "odd*"], on_flush=[TensorBoardView("tb"), JsonView("log")])
+        keep = ModelCheckpoint("saved", filename="{epoch}", save_top_k=-1)
+        data = tnl.DataModule(points, points, batch_size=2, seed=0)
+        trainer(log, max_epochs=epochs, callbacks=[Custom(), keep]).fit(engine, data, **options)
+        return {tag: [step for step, _ in curve("tb", tag)] for tag in events("tb").Tags()["scalars"]}
+
+    unbroken = fit(3)
+    assert unbroken.keys() == {key for row in rows("log") for key in row} - {"step"}
+    assert (len(unbroken["val/loss"]), unbroken["odd key: 1/2"]) == (3, list(range(12)))
+    assert fit(3, ckpt_path="saved/epoch=0.ckpt") == unbroken
+    assert not list(Path("tb").glob("run_*"))
 
 
 SCRIPT = """

@@ -9,7 +9,6 @@ import threading
 import time
 import traceback
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.synchronize import Semaphore
 from typing import Any, Self, TypeVar
@@ -54,7 +53,7 @@ class Pool:
             )
         # The only references to the loader and its iterator, which joins the workers when it is dropped.
         self._loader: list[Any] = [loader]
-        self.stop = weakref.finalize(self, _dismiss, self._job, self._loader, os.getpid())
+        self._owner = os.getpid()
 
     def begin(self, key: object, tasks: Sequence[int], seed: int | None) -> None:
         """Start a pass, and the processes if it is the first."""
@@ -81,6 +80,13 @@ class Pool:
         if result.traceback is not None:
             raise result.value from WorkerTraceback(result.traceback)
         return result.value
+
+    def stop(self) -> None:
+        """End the processes, and wait until they have gone."""
+        if os.getpid() == self._owner:  # A worker that was forked later has a copy of the pool.
+            for _ in self._job.busy_with.tolist():
+                self._job.dismissed.release()
+            self._loader.clear()
 
 
 def timed_out(timeout: float | None, busy: list[str]) -> TimeoutError:
@@ -183,10 +189,3 @@ def _leave_when_dismissed(worker_id: int) -> None:
     worker = get_worker_info()
     assert worker is not None
     threading.Thread(target=leave, args=(worker.dataset,), daemon=True).start()
-
-
-def _dismiss(job: _Job, loader: list[Any], owner: int) -> None:
-    if os.getpid() == owner:  # A worker that was forked later has a copy of the pool.
-        for _ in job.busy_with:
-            job.dismissed.release()
-        loader.clear()
