@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from PIL import Image
 from tensorboard.plugins.hparams import metadata
@@ -162,26 +161,3 @@ def test_gate_histograms_follow_resets_whatever_batch_first_is(rows):
         fit.fit(engine, tnl.DataModule(samples, batch_size=rows, shuffle=False))
         sums.append(events(logger.log_dir).Histograms("gates/lstm/layer_0_forget")[0].histogram_value.sum)
     assert sums[1] == pytest.approx(sums[0], rel=1e-6)
-
-
-def test_rich_s_bar_is_redrawn_by_the_clock_too(capsys, monkeypatch):
-    pytest.importorskip("rich")
-    monkeypatch.setattr("tn_lightning.engine.progress_bar.monotonic", lambda: 1.0)
-    bar, shown = RichProgressBar(), set()
-    engine = classifier()
-    engine.hooks.on_update(lambda _: shown.add(bar.train_progress_bar.completed))
-    trainer(enable_progress_bar=True, callbacks=[bar]).fit(engine, data(400, val=None))
-    assert shown == {0, 1} and "100/100" in capsys.readouterr().out
-
-
-def test_the_default_bar_is_redrawn_by_the_clock_and_a_chosen_one_is_left_alone(capsys, monkeypatch):
-    monkeypatch.setattr("tn_lightning.engine.progress_bar.monotonic", lambda: 1.0)
-    redraws = []
-    for rate in (1, 2):
-        trainer(enable_progress_bar=True, callbacks=[TQDMProgressBar(rate)]).fit(
-            classifier(), data(400, val=None)
-        )
-        shown = capsys.readouterr().out
-        assert "100/100" in shown and "train/loss" in shown
-        redraws.append(shown.count("Epoch 0"))
-    assert redraws[0] < 15 and redraws[1] >= 50

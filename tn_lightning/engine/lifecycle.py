@@ -6,7 +6,7 @@ from lightning.pytorch import Callback, Trainer
 from torch.optim import Optimizer
 
 from .._internal import rng
-from . import checkpoint, plateau, processes, progress_bar
+from . import checkpoint, plateau, processes
 from .gradient_weighting import Window
 from .loops import Cursor, rewrite_counters, set_log_step
 from .reporting import Reporter
@@ -49,7 +49,6 @@ class Conductor(Callback):
         own = [each for each in trainer.callbacks if isinstance(each, cls) and each.engine is engine]
         conductor = own[0] if own and trainer.state.fn != "fit" else cls(engine)
         trainer.callbacks = [conductor, *(each for each in trainer.callbacks if not isinstance(each, cls))]
-        progress_bar.calm(trainer)
         return conductor
 
     @property
