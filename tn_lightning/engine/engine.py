@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -24,14 +23,6 @@ from .lifecycle import Conductor
 from .stage import MeterInput, Stage, check_meters
 from .state import State
 from .tensorboard import Board
-
-# Lightning says these of itself or of any engine, and there is nothing for a user to change.
-_IDLE_REMARKS = (
-    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
-    "You defined a `validation_step` but have no `val_dataloader`",
-    "You have overridden `transfer_batch_to_device` in `LightningModule`",
-    "The number of training batches .* is smaller than the logging interval",  # An epoch's end is logged.
-)
 
 
 class Engine(LightningModule):
@@ -201,8 +192,6 @@ class Engine(LightningModule):
         return self._conductor
 
     def configure_callbacks(self) -> list[Callback]:
-        for remark in _IDLE_REMARKS:
-            warnings.filterwarnings("ignore", remark)
         self._conductor = Conductor.install(self)
         return []
 
