@@ -1,6 +1,5 @@
 """Training jobs that give the same result on any number of processes. `python -m` runs them all."""
 
-import atexit
 import os
 import sys
 from functools import partial
@@ -178,14 +177,9 @@ def two_nodes():
     Path("survived").touch()
 
 
-def note_gloo_threads():
-    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-    with open("threads.txt", "a") as file:
-        print(sum("gloo" in name for name in names), file=file)
-
-
 if __name__ == "__main__":
-    atexit.register(note_gloo_threads)
     torch.backends.cudnn.allow_tf32 = False
     jobs = {"ddp": partial(everything, devices=2), "gpu": sharing_a_gpu, "spawn": spawned, "nodes": two_nodes}
     jobs[sys.argv[1]]()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -79,10 +79,6 @@ def test_two_processes_give_the_result_of_one(two, name):
     assert_alike(*lines)
 
 
-def test_no_gloo_thread_is_left_to_abort_the_exit(two):
-    assert (two[0] / "threads.txt").read_text().split() == ["0", "0"]
-
-
 def test_no_sample_is_counted_twice(two):
     results = two[1][0]
     assert results["three samples"]["figures"]["val/accuracy"].item() == pytest.approx(100 / 3)

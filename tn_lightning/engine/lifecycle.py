@@ -60,7 +60,6 @@ class Conductor(Callback):
         self.engine.hooks.follow(trainer.callbacks)  # type: ignore[attr-defined]
         if trainer.world_size > 1:
             processes.unpad_evaluation(trainer)
-            processes.disband_at_exit()
         self.stages.pop("val" if stage == "validate" else stage, None)
 
     def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:

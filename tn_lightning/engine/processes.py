@@ -1,7 +1,5 @@
 """What an engine needs of a run on several processes."""
 
-import atexit
-import gc
 from typing import Any, TypeVar
 
 import torch
@@ -22,19 +20,6 @@ def gather(trainer: Trainer, value: T) -> list[T]:
     with torch.inference_mode(False):
         torch.distributed.all_gather_object(values, value)
     return values
-
-
-def disband() -> None:
-    """End this process's gloo group. A thread of it that outlives Python aborts the process."""
-    if in_process_group() and torch.distributed.get_backend() == "gloo":
-        torch.distributed.destroy_process_group()
-        gc.collect()
-
-
-def disband_at_exit() -> None:
-    """Have `disband` called once, when Python exits. Lightning does that for NCCL alone."""
-    atexit.unregister(disband)
-    atexit.register(disband)
 
 
 def unpad_evaluation(trainer: Trainer) -> None:
