@@ -87,6 +87,10 @@ class OptimEngine(Engine):
             )
         return {"optimizer": optimizer, "lr_scheduler": config}
 
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):
+            super().lr_scheduler_step(scheduler, metric)
+
     @property
     def lr(self) -> float | None:
         """The learning rate that a run starts with, if not the optimizer's own. `Tuner.lr_find` sets it."""
