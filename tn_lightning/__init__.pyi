@@ -1,3 +1,5 @@
+from . import data as data
+from . import meters as meters
 from . import registry as registry
 from . import testing as testing
 from .data import ArchiveError as ArchiveError
@@ -26,6 +28,8 @@ from .data.datamodule import DataModule as DataModule
 from .engine import Engine as Engine
 from .engine import Histograms as Histograms
 from .engine import HookCallback as HookCallback
+from .engine import Loss as Loss
+from .engine import ModelLoss as ModelLoss
 from .engine import OptimEngine as OptimEngine
 from .engine import SGDEngine as SGDEngine
 from .engine import State as State

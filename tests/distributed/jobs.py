@@ -16,6 +16,8 @@ from tests.resume.support import EXPERIMENTS, PLATEAU, Diary, SaveEverywhere, ou
 from tests.support import PlainTagger, Tagger, documents, points, trainer, weights
 
 WIDTH = 4
+DETAILS = ("lr", "train/grad_norm", "train/epoch_loss", "train/lane_fill", "train/state_norm")
+"""The keys that only a run with a logger has."""
 
 
 def three_samples(width, count=3):
@@ -83,7 +85,8 @@ def run(name, processes=1, path=None, callbacks=(), **options):
     engine.hooks.on_end_epoch(read_on_one_process)
     fit = trainer(max_epochs=2, callbacks=list(callbacks), **settings | options)
     fit.fit(engine, data, ckpt_path=path)
-    result = {"weights": weights(engine), "figures": dict(fit.callback_metrics), "meters": counts[-1:]}
+    figures = {key: value for key, value in fit.callback_metrics.items() if not key.startswith(DETAILS)}
+    result = {"weights": weights(engine), "figures": figures, "meters": counts[-1:]}
     return result | {"predictions": torch.cat(fit.predict(engine, data))}
 
 

@@ -14,7 +14,6 @@ from torch import nn
 import tn_lightning as tnl
 from tests.engine.support import classifier, data
 from tests.support import Tagger, curve, documents, events, points, trainer
-from tn_lightning.engine.pictures import confusion_picture
 
 
 @pytest.fixture(params=["TensorBoardLogger", "Log"])
@@ -58,10 +57,7 @@ def test_everything_stands_on_one_step_axis(logger):
     content = logged.PluginTagToContent("hparams")
     settings = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
     assert (settings["lr"].number_value, settings["batch_size"].number_value) == (0.1, 4)
-    named = metadata.parse_experiment_plugin_data(content[metadata.EXPERIMENT_TAG]).metric_infos
-    assert (
-        {"val/loss", "test/error@1"} <= {metric.name.tag for metric in named} <= set(logged.Tags()["scalars"])
-    )
+    assert metadata.EXPERIMENT_TAG not in content, "TensorBoard would show this run's columns alone"
 
 
 def test_the_wait_for_data_is_told_from_work():
@@ -92,15 +88,6 @@ def test_precision_recall_curves_hold_the_meter_s_counts(logger):
     table = make_ndarray(event.tensor_proto)
     assert table[:, 0].tolist() == [2, 2, 0, 0, 0.5, 1]
     assert table[:, 100].tolist() == [1, 0, 2, 1, 1, 0.5]
-
-
-def test_a_confusion_picture_shades_rows_and_names_classes():
-    matrix = np.array([[4.0, 0], [1, 3]])
-    short, long = (confusion_picture(matrix, names) for names in (None, ["sandal", "ankle boot"]))
-    assert long.shape[1] > short.shape[1]
-    corners = short[3:88:44, -85::44].sum(-1)
-    assert corners[0, 0] < corners[1, 1] < corners[1, 0] < corners[0, 1] == 3 * 255
-    assert confusion_picture(np.eye(1000), None).shape == (1000, 1000, 3)
 
 
 def test_a_recurrent_run_shows_its_lanes_and_norms(logger):

@@ -86,7 +86,7 @@ def rates(engine, **options):
 
 
 @pytest.mark.parametrize(
-    ("interval", "expected"), [(None, [1, 0.5, 0.25, 0.125]), ("epoch", [1, 1, 0.5, 0.5])]
+    ("interval", "expected"), [("step", [1, 0.5, 0.25, 0.125]), ("epoch", [1, 1, 0.5, 0.5])]
 )
 def test_schedulers_step_per_update_or_per_epoch(interval, expected):
     halve = partial(lr_scheduler.ExponentialLR, gamma=0.5)

@@ -178,13 +178,10 @@ def test_an_engines_keys_reach_the_views_and_its_curves_survive_a_resume():
 
 
 SCRIPT = """
-import os, sys
+import os, sys, torch
 import tn_lightning as tnl
 from lightning.pytorch.callbacks import Callback
 from tests.log.model import Model, trainer
-from tn_lightning.engine.processes import disband_at_exit
-
-disband_at_exit()  # The model is no Engine, which would see to this.
 
 class ByHand(Callback):
     def on_train_end(self, trainer, module):
@@ -199,6 +196,7 @@ if __name__ == "__main__":
     running.fit(Model(picture=True))
     if sys.argv[1] == "ddp":
         running.test(Model(), verbose=False)
+        torch.distributed.destroy_process_group()
 """
 
 

@@ -245,5 +245,5 @@ def test_a_later_format_is_refused(part):
     saved = torch.load("saved.ckpt")
     saved[part]["format"] += 1
     torch.save(saved, "saved.ckpt")
-    with pytest.raises(ValueError, match="has format 2.*upgrade"):  # noqa: RUF043
+    with pytest.raises(ValueError, match=f"has format {saved[part]['format']}.*upgrade"):
         run(classifier, 0, path="saved.ckpt", max_steps=4)

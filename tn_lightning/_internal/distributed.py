@@ -32,16 +32,17 @@ def is_rank_zero() -> bool:
     return all(os.environ.get(name, "0") == "0" for name in names)
 
 
-def all_gather(value: T, processes: int) -> list[T]:
+def all_gather(value: T, processes: int, group: dist.ProcessGroup | None = None) -> list[T]:
     """Return every process's value, by rank. All of them must call this together.
 
     Args:
         value: Anything that can be pickled.
         processes: How many take part. With 1 nothing is exchanged, even inside a larger process group.
+        group: Theirs, if not the default one.
     """
     if processes == 1 or not in_process_group():  # The process that spawned a run has no group.
         return [value]
     values: list[Any] = [None] * processes
     with torch.inference_mode(False):
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group)
     return values

@@ -1,7 +1,20 @@
 """What TensorBoard's SummaryWriter has no method for."""
 
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import Logger
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from torch.utils.tensorboard import SummaryWriter
+
+
+def writer_of(logger: Logger) -> SummaryWriter | None:
+    """Return a logger's SummaryWriter, if it has one. Only the first process's loggers do."""
+    writer = getattr(logger, "experiment", None)
+    return writer if isinstance(writer, SummaryWriter) else None
+
+
+def writers(trainer: Trainer) -> list[SummaryWriter]:
+    """Return the SummaryWriters of a Trainer's loggers."""
+    return [writer for logger in trainer.loggers if (writer := writer_of(logger))]
 
 
 def add_event(writer: SummaryWriter, event: Event) -> None:

@@ -1,4 +1,4 @@
-"""Making checkpoints the same whether or not the network is wrapped by `torch.compile`."""
+"""Making checkpoints the same whether or not a network, or a part of it, is wrapped by `torch.compile`."""
 
 from typing import Any
 
@@ -8,28 +8,30 @@ _WRAPPED = "_orig_mod"
 
 
 def uncompiled(network: nn.Module) -> nn.Module:
-    """Give the module that `torch.compile` has wrapped, or else the network itself."""
+    """Return the module that `torch.compile` has wrapped, or else the network itself."""
     return getattr(network, _WRAPPED, network)
 
 
 def plain_name(name: str) -> str:
-    """Give a parameter's name in an engine, as it would be without compiling."""
-    return name.replace(f"network.{_WRAPPED}.", "network.", 1)
+    """Return a parameter's or a module's name as it would be without compiling."""
+    return ".".join(part for part in name.split(".") if part != _WRAPPED)
 
 
-def hide_wrapper(engine: nn.Module) -> None:
-    """Have an engine's `state_dict` write plain names, and read them."""
-    engine.register_state_dict_post_hook(_unwrap)
-    engine.register_load_state_dict_pre_hook(_wrap)
+def hide_wrappers(module: nn.Module) -> None:
+    """Have a module's `state_dict` write plain names, and `load_state_dict` read them."""
+    module.register_state_dict_post_hook(_unwrap)
+    module.register_load_state_dict_pre_hook(_wrap)
 
 
-def _unwrap(engine: nn.Module, weights: dict[str, Any], *_: Any) -> None:
-    for name in list(weights):
-        weights[plain_name(name)] = weights.pop(name)
+def _unwrap(module: nn.Module, weights: dict[str, Any], prefix: str, *_: object) -> None:
+    for name in [name for name in weights if name.startswith(prefix)]:
+        weights[prefix + plain_name(name.removeprefix(prefix))] = weights.pop(name)
 
 
-def _wrap(engine: nn.Module, weights: dict[str, Any], prefix: str, *_: Any) -> None:
-    if hasattr(engine.network, _WRAPPED):
-        start = f"{prefix}network."
-        for name in [name for name in weights if name.startswith(start)]:
-            weights[f"{start}{_WRAPPED}.{name.removeprefix(start)}"] = weights.pop(name)
+def _wrap(module: nn.Module, weights: dict[str, Any], prefix: str, *_: object) -> None:
+    _unwrap(module, weights, prefix)
+    for path, _ in module.named_modules(prefix=prefix.rstrip("."), remove_duplicate=False):
+        if path.endswith(f".{_WRAPPED}"):
+            wrapper = path.removesuffix(_WRAPPED)
+            for name in [name for name in weights if name.startswith(wrapper)]:
+                weights[f"{path}.{name.removeprefix(wrapper)}"] = weights.pop(name)

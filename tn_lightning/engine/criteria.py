@@ -1,6 +1,5 @@
-"""What the engine must know of a criterion: what its mean divides by, and whether it broadcasts."""
+"""What the engine must know of a criterion: what it ignores, what its mean is over, if it broadcasts."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from .._internal.tree import tensors
+from .loss import IGNORED, Criterion, Loss, ModelLoss, Weight
 from .samples import count_rows
-
-Weight = float | Tensor
-"""A number, or a 0-d tensor where reading it would wait for a GPU."""
 
 _ARITHMETIC = {"sub", "rsub", "add", "mul", "div", "true_divide", "eq", "ne", "xlogy", "dist"}
 _ELEMENTWISE_LOSSES = {
@@ -23,13 +21,13 @@ _ELEMENTWISE_LOSSES = {
 }
 
 
-def _setting(criterion: Any, name: str, default: Any = None) -> Any:
+def _setting(criterion: Criterion | None, name: str, default: Any = None) -> Any:
     if isinstance(criterion, partial):
         return criterion.keywords.get(name, default)
     return getattr(criterion, name, default)
 
 
-def _takes_classes(criterion: Any) -> bool:
+def _takes_classes(criterion: Criterion | None) -> bool:
     function = criterion.func if isinstance(criterion, partial) else criterion
     return isinstance(function, nn.CrossEntropyLoss | nn.NLLLoss) or function in (
         functional.cross_entropy,
@@ -37,7 +35,7 @@ def _takes_classes(criterion: Any) -> bool:
     )
 
 
-def check_criterion(criterion: Any) -> None:
+def check_criterion(criterion: Criterion | None) -> None:
     """Refuse a class in place of a criterion, and a criterion that says it is not a mean."""
     if isinstance(criterion, type):
         raise TypeError(f"The criterion is a class; give an instance, as in {criterion.__name__}().")
@@ -49,31 +47,52 @@ def check_criterion(criterion: Any) -> None:
         )
 
 
-def counted(criterion: Any, target: Any) -> Tensor | None:
-    """Mark the targets that the criterion does not ignore, or give None if it has no `ignore_index`."""
-    ignore = _setting(criterion, "ignore_index", -100 if _takes_classes(criterion) else None)
-    if ignore is None or not isinstance(target, Tensor) or target.is_floating_point():
+def class_axis(criterion: Criterion | None) -> int | None:
+    """Return the axis on which a criterion takes the classes' scores, if that is known."""
+    return 1 if _takes_classes(criterion) else -1 if isinstance(criterion, ModelLoss) else None
+
+
+def takes_logits(criterion: Criterion | None) -> bool | None:
+    """Return whether a binary criterion takes logits or else probabilities, if it is one of torch's."""
+    function = criterion.func if isinstance(criterion, partial) else criterion
+    if isinstance(function, nn.BCEWithLogitsLoss) or function is functional.binary_cross_entropy_with_logits:
+        return True
+    return False if isinstance(function, nn.BCELoss) or function is functional.binary_cross_entropy else None
+
+
+def ignore_index(criterion: Criterion | None, output: Any, target: Any) -> int | None:
+    """Return the value of the targets that do not count, if there is one.
+
+    That is the criterion's `ignore_index`. Without one it is torch's -100, wherever the targets are classes:
+    integers, for which the output has scores on one more axis.
+    """
+    if not isinstance(target, Tensor) or target.is_floating_point():
         return None
-    return target != ignore
+    stated = _setting(criterion, "ignore_index", IGNORED if _takes_classes(criterion) else None)
+    if stated is None and target.dtype.is_signed and any(s.ndim == target.ndim + 1 for s in tensors(output)):
+        return IGNORED
+    return stated
 
 
 class Weigher:
-    """Gives what a criterion's mean divides by: rows, less ignored targets, times class weights."""
+    """Returns what a criterion's mean divides by: rows, less ignored targets, times class weights."""
 
-    def __init__(self, criterion: Any) -> None:
+    def __init__(self, criterion: Criterion | None) -> None:
         self.criterion = criterion
         classes = _setting(criterion, "weight") if _takes_classes(criterion) else None
         self._classes = None if classes is None else classes.detach().to("cpu", torch.float32)
 
-    def __call__(self, target: Any) -> Weight:
-        keep = counted(self.criterion, target)
-        if keep is None:
+    def __call__(self, target: Any, output: Any = None) -> Weight:
+        ignored = ignore_index(self.criterion, output, target)
+        if ignored is None:
             return count_rows(target)
         if self._classes is None:
-            return int(np.count_nonzero(keep.numpy())) if keep.is_cpu else keep.count_nonzero()
+            if target.is_cpu:
+                return int(np.count_nonzero(target.numpy() != ignored))
+            return (target != ignored).count_nonzero()
+        weights = self._classes.to(target.device, non_blocking=target.is_cuda)
         # A target outside the classes is left for the criterion to report.
-        classes = target.long().clamp(0, len(self._classes) - 1)
-        weight = (self._classes.to(target.device, non_blocking=True)[classes] * keep).sum()
+        weight = (weights[target.long().clamp(0, len(weights) - 1)] * (target != ignored)).sum()
         return weight.item() if weight.is_cpu else weight
 
 
@@ -87,7 +106,7 @@ class BroadcastGuard:
     def __init__(self) -> None:
         self._cleared: set[tuple[torch.Size, torch.Size]] = set()
 
-    def __call__(self, criterion: Callable[..., Tensor], output: Any, target: Any) -> Tensor:
+    def __call__(self, criterion: Criterion, output: Any, target: Any) -> Tensor | Loss:
         if not (isinstance(output, Tensor) and isinstance(target, Tensor)) or output.shape == target.shape:
             return criterion(output, target)
         kind = (output.shape[1:], target.shape[1:])

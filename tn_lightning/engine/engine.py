@@ -1,223 +1,319 @@
 """The LightningModule that runs a network and a criterion over batches."""
 
 import copy
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, strategies
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 from torchmetrics import Metric
 
+from .._internal.lightning import HostCopyModule
 from .._internal.pickling import ByValue
+from .._internal.tree import tensors
 from . import samples
-from .batch import forward, keep_in_step, score, watch_output
-from .checkpoint import refuse_diverged
-from .compiled import hide_wrapper
+from .compiled import hide_wrappers
 from .criteria import BroadcastGuard, check_criterion
 from .hooks import Hooks
-from .host_copies import HostCopies
-from .lifecycle import Conductor
-from .stage import MeterInput, Stage, check_meters
+from .lifecycle import Lifecycle
+from .loss import Criterion, Loss, ModelLoss
+from .loss_totals import refuse_non_finite
+from .meter_inputs import MeterInput, MeterInputs, check_meters
+from .splits import SplitRecord
+from .stage import Stage
 from .state import State
-from .tensorboard import Board
+
+_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step", "predict": "predict_step"}
+_SUPPORTED = (strategies.SingleDeviceStrategy, strategies.DDPStrategy)
+_UNSUPPORTED = (strategies.DeepSpeedStrategy, strategies.XLAStrategy, strategies.SingleDeviceXLAStrategy)
 
 
-class Engine(LightningModule):
-    """Runs a network and a criterion over batches, with hooks, meters and logging.
+class Engine(HostCopyModule):
+    """A LightningModule that runs a network and a criterion over batches, with hooks, meters and logging.
 
     It evaluates as it is. To train, use `SGDEngine` or `OptimEngine`, or subclass it and write
     `configure_optimizers`.
 
     Args:
         network: The model. A tuple or mapping of inputs is spread over its arguments where they fit.
-        criterion: Gives the mean loss over a batch's rows, from the output and the target. Evaluation works
-            without one.
+        criterion: Returns the mean loss over a batch's rows, or a `Loss`, from the output and the target.
+            Evaluation works without one.
         meters: Any torchmetrics Metrics, by name. Each stage works on its own copies.
+        val_meters: Further meters, for validation and test only.
         meter_inputs: For a network with several outputs, by meter name: the key or index of the output that
-            the meter reads (and of the target, if there are several), or a function of the state that gives
+            the meter reads (and of the target, if there are several), or a function of the state that returns
             the meter's arguments.
 
     Attributes:
         hooks: The events, as in `engine.hooks.on_forward(function)`.
         meters: The meters of the stages that have run, as in `engine.meters["val"]["error"]`.
+
+    Example:
+        >>> import lightning
+        >>> data = tnl.TensorDataset({"input": torch.ones(4), "target": torch.zeros(4)})
+        >>> engine = tnl.Engine(nn.Identity(), nn.MSELoss())
+        >>> trainer = lightning.Trainer(logger=False, enable_progress_bar=False)
+        >>> trainer.test(engine, tnl.DataModule(test=data, batch_size=3), verbose=False)
+        [{'test/loss': 1.0}]
     """
 
     state_class: type[State] = State
+    stage_class: type[Stage] = Stage
 
     def __init__(
         self,
         network: nn.Module,
-        criterion: Callable[..., Tensor] | None = None,
+        criterion: Criterion | None = None,
         *,
         meters: Mapping[str, Metric] | None = None,
+        val_meters: Mapping[str, Metric] | None = None,
         meter_inputs: Mapping[str, MeterInput] | None = None,
     ) -> None:
         super().__init__()
         check_criterion(criterion)
-        check_meters(meters or {}, meter_inputs or {})
+        check_meters(meters or {}, val_meters or {}, meter_inputs or {})
         self.network = network
         self.criterion = criterion
-        hide_wrapper(self)
+        hide_wrappers(self)
         self.hooks = Hooks()
         self.meters: dict[str, dict[str, Metric]] = {}
-        self._templates = dict((meters or {}).items())
+        self._train_meters = dict((meters or {}).items())
+        self._val_meters = self._train_meters | dict((val_meters or {}).items())
         self._meter_inputs = dict(meter_inputs or {})
         self._guard = BroadcastGuard()
-        self._conductor: Conductor | None = None
-        self.host_copies = HostCopies()
+        self._splits = SplitRecord()
+        self._lifecycle: Lifecycle | None = None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the network."""
         return self.network(*args, **kwargs)
 
-    def compute_loss(self, state: State) -> Tensor | None:
-        """Give the batch's mean loss. Override it to add auxiliary losses to the criterion's."""
-        if self.criterion is None:
-            return None
-        if state.scored[1] is None:
-            raise ValueError(f'The criterion needs a target, but the {state.stage} samples have no "target".')
-        return self._guard(self.criterion, *state.scored)
+    # One batch, from top to bottom.
 
-    # What a kind of engine does differently.
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        lifecycle, trainer = self.lifecycle, self.trainer
+        stage, following = lifecycle.stages.train, lifecycle.training.undo is not None  # Not under the Tuner.
+        state = stage.state
+        state.evaluation = state.evaluation + 1 if following and stage.engine_stepped else 0
+        if state.evaluation and trainer.accumulate_grad_batches > 1:
+            raise ValueError(
+                "This optimizer evaluates its batch several times, which accumulate_grad_batches cannot "
+                "repeat; use a larger batch instead."
+            )
+        scored = self._forward(stage, batch, batch_idx) and self._score(stage)
+        unscored = self._keep_in_step(state) if not scored and trainer.world_size > 1 else []
+        lifecycle.before_backward()
+        objective, mean, weight = lifecycle.training.weighting.add(
+            batch_idx, state.loss, state.weight, unscored
+        )
+        if following and state.evaluation == 0:
+            if not isinstance(mean, Tensor) or mean.is_cpu:  # On a GPU, this waits until the loss is logged.
+                refuse_non_finite(mean := float(mean), trainer.global_step + 1)
+            stage.hold(trainer.global_step + 1, mean, weight / trainer.world_size, measured=scored)
+            if scored or trainer.world_size > 1:
+                lifecycle.reporter.note_batch(mean, scored and samples.count_rows(state.scored[0]))
+        return objective
+
+    def _forward(self, stage: Stage, batch: Any, index: int) -> bool:
+        """Run the network between its hooks, and return whether the batch counts; a filler does not."""
+        state, hooks, listening = stage.state, self.hooks, not self.trainer.sanity_checking
+        stage.engine_stepped, state.loss, state.weight, state.parts = True, None, 0, {}
+        # The hooks have seen the batch that a subclass's own step got, but their replacement fits no other.
+        unseen = batch is not stage.received and (
+            stage.received is None or state.sample is not stage.received
+        )
+        if state.evaluation == 0 and batch is not stage.received:
+            state.sample, state.output = batch, None
+        if self.trainer.world_size > 1 and stage.is_filler(index):
+            return False
+        if not listening and (hooks.on_sample.listens("val") or hooks.on_forward.listens("val")):
+            return False  # The sanity check fires no hook, and without these the batch may not fit.
+        if hooks.on_sample.hooks:
+            self.host_copies.clear()  # A hook may change the sample in place.
+            if state.evaluation == 0 and unseen:
+                hooks.on_sample.fire(state, state.t + 1)
+        self.run_network(state)
+        hooks.on_forward.fire(state, state.t + 1)
+        return True
 
     def run_network(self, state: State) -> None:
         """Set `state.output` from `state.sample`."""
-        state.output = samples.call(self.network, samples.unpack(state.sample)[0])
+        if isinstance(self.criterion, ModelLoss):
+            state.output = self.network(**samples.flat(state.sample))
+        else:
+            state.output = samples.call(self.network, samples.unpack(state.sample)[0])
+
+    def _score(self, stage: Stage) -> bool:
+        """Set the state's loss and weight, and return whether the batch has anything to score."""
+        state = stage.state
+        target = self.select_scored(state)
+        state.weight = stage.weight_of(state.scored[0], target, state.sample)
+        if not isinstance(state.weight, Tensor) and state.weight == 0:
+            return False
+        loss = self.compute_loss(state)
+        if loss is None:  # Without a criterion, an evaluation is for the meters alone.
+            return self.criterion is None and not state.training
+        loss = state.take(loss)
+        if not isinstance(state.weight, Tensor) and state.weight == 0:
+            return False
+        state.loss = torch.where(state.weight > 0, loss, 0) if isinstance(state.weight, Tensor) else loss
+        if not self.trainer.sanity_checking:
+            self.hooks.on_forward_criterion.fire(state, state.t + 1)
+        return True
 
     def select_scored(self, state: State) -> Any:
-        """Set `state.scored`, and give the scored target, from the CPU's copy where there is one."""
-        target = samples.unpack(state.sample)[1]
-        state.scored = (state.output, target)
-        return self.host_copies.of(target)
+        """Set `state.scored`, and return the scored target, from the CPU's copy where there is one."""
+        if isinstance(self.criterion, ModelLoss):
+            state.scored = self.criterion.scored(state.output, state.sample)
+        else:
+            state.scored = state.output, samples.unpack(state.sample)[1]
+        return self.host_copy(state.scored[1])
 
-    def prediction(self, state: State) -> Any:
-        """Give what `predict_step` returns for the state's batch."""
-        return state.output
+    def compute_loss(self, state: State) -> Tensor | Loss | None:
+        """Return the batch's mean loss. Override it to add to the criterion's, or to replace that.
 
-    def merge_predictions(self, loader: Any, parts: list[list[Any]]) -> list[Any]:
-        """Put the processes' lists of predictions into the dataset's order."""
-        return [batch for step in itertools.zip_longest(*parts) for batch in step if batch is not None]
+        Args:
+            state: Has the batch as `sample`, the network's `output`, and what the criterion gets as `scored`.
 
-    def step_figures(self, state: State) -> dict[str, float]:
-        """Give further figures to log with the training loss."""
-        return {}
+        Returns:
+            A tensor of one number or a `Loss`, or None to skip the batch. This method returns a tensor; the
+            weight and parts of a criterion's `Loss` are kept in the state.
+        """
+        if isinstance(self.criterion, ModelLoss):
+            return self.criterion(state.output)
+        if self.criterion is None:
+            if state.training:
+                raise ValueError(f"{type(self).__name__} has no loss to train on; give it a criterion.")
+            return None
+        if state.scored[1] is None:
+            raise ValueError(f'The criterion needs a target, but the {state.stage} samples have no "target".')
+        loss = self._guard(self.criterion, *state.scored)
+        return state.take(loss) if isinstance(loss, Loss) else loss
 
-    def draw(self, board: Board, state: State) -> None:
-        """Add to TensorBoard at the end of a training epoch."""
-
-    def save_carried(self, state: State) -> Any:
-        """Give what this process carries between training batches, as CPU tensors and primitives."""
-
-    def load_carried(self, state: State, parts: list[Any]) -> None:
-        """Restore what the processes of the saved run carried; their number may differ from this run's."""
-
-    # One batch.
-
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        conductor, trainer = self.conductor, self.trainer
-        stage, window = conductor.training, conductor.window
-        state = stage.state
-        state.evaluation = state.evaluation + 1 if window.is_repeat(trainer, batch_idx) else 0
-        loss, weight = score(self, stage, batch, batch_idx)
-        unscored = keep_in_step(self, state) if loss is None and trainer.world_size > 1 else []
-        objective, mean, total = window.add(trainer, batch_idx, loss, weight, unscored)
-        if state.evaluation == 0:
-            stage.ledger.add(trainer.global_step + 1, mean, total)
-            conductor.reporter.note_batch(mean, 0 if loss is None else samples.count_rows(state.scored[0]))
-        return objective
+    def _keep_in_step(self, state: State) -> list[Tensor]:
+        """For a batch with no loss, return outputs to differentiate if others' layers wait for it."""
+        if not any(isinstance(module, nn.SyncBatchNorm) for module in self.modules()):
+            return []
+        if state.output is None:
+            self.run_network(state)
+        return [output for output in tensors(state.output) if output.requires_grad]
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        state = self.conductor.training.state
+        lifecycle, stage = self.lifecycle, self.lifecycle.stages.train
+        if lifecycle.own_step is not None and not stage.engine_stepped:
+            loss = lifecycle.own_step.before_backward(loss)
+            lifecycle.before_backward()
+        state = stage.state
         watched = state.loss is not None and self.hooks.on_backward_criterion.hooks
         with (
             # Handing the pass to autograd's own thread for the GPU, and back, costs a fifth of a small step.
             torch.autograd.set_multithreading_enabled(False) if loss.is_cuda else nullcontext(),
-            watch_output(self, state) if watched else nullcontext(),
+            self._watch_output(state) if watched else nullcontext(),
         ):
             super().backward(loss, *args, **kwargs)
         if state.loss is not None:
             self.hooks.on_backward.fire(state, state.t + 1)
 
-    def _evaluate(self, name: str, batch: Any, index: int, loader: int) -> Any:
-        stage = self.conductor.stages[name][loader]
-        stage.state.t = index
-        if name == "predict":
-            # Lightning warns of None; a filler's place in the list is dropped at the end.
-            result = self.prediction(stage.state) if forward(self, stage, batch, index) else []
-        else:
-            result, weight = score(self, stage, batch, index)
-            if result is not None:
-                stage.ledger.add(index, result, weight)
-        stage.state.t = index + 1
-        return result
+    def _watch_output(self, state: State) -> RemovableHandle:
+        """Fire `on_backward_criterion` once the backward pass has reached all of the network's outputs."""
+        outputs = [output for output in tensors(state.output) if output.requires_grad]
+
+        def arrived(gradients: Any) -> None:
+            for output, gradient in zip(outputs, gradients, strict=True):
+                if not output.is_leaf:
+                    output.grad = gradient
+            self.hooks.on_backward_criterion.fire(state, state.t + 1)
+
+        return torch.autograd.graph.register_multi_grad_hook(outputs, arrived)
+
+    def configure_gradient_clipping(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        super().configure_gradient_clipping(optimizer, *args, **kwargs)
+        self.lifecycle.training.before_update()  # No hook comes between this one and the optimizer's step.
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor | None:
-        return self._evaluate("val", batch, batch_idx, dataloader_idx)
+        stage = self.lifecycle.stages["test" if self.trainer.testing else "val"][dataloader_idx]
+        if self._forward(stage, batch, batch_idx) and self._score(stage) and stage.in_batch:
+            stage.hold(batch_idx, stage.state.loss, stage.state.weight, measured=True)
+        return stage.state.loss
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor | None:
-        return self._evaluate("test", batch, batch_idx, dataloader_idx)
+        return Engine.validation_step(self, batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
-        return self._evaluate("predict", batch, batch_idx, dataloader_idx)
+        stage = self.lifecycle.stages["predict"][dataloader_idx]
+        # Lightning warns of None; a filler's place in the list is dropped at the end.
+        result = self.prediction(stage.state) if self._forward(stage, batch, batch_idx) else []
+        stage.state.t = batch_idx + 1
+        return result
+
+    def prediction(self, state: State) -> Any:
+        """Return what `predict_step` returns for the state's batch."""
+        return state.output
 
     # Between the engine and the Trainer.
 
-    def new_stage(self, name: str, dataset: str) -> Stage:
-        """Make a stage with fresh copies of the meters, on the engine's device."""
-        templates = {} if name == "predict" else self._templates
-        meters = {key: copy.deepcopy(meter).to(self.device) for key, meter in templates.items()}
-        state = self.state_class(name, self.trainer, self.network, self.criterion, meters, dataset=dataset)
-        stage = Stage(state, self._meter_inputs)
-        self.meters[stage.prefix.rstrip("/")] = meters
-        return stage
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if device.type == "cpu":
-            return batch
-        moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
-        self.host_copies.note(batch, moved)
-        return moved
-
     @property
-    def conductor(self) -> Conductor:
+    def lifecycle(self) -> Lifecycle:
         """The callback that follows the Trainer through epochs and checkpoints for this engine."""
-        if self._conductor is None:
+        if self._lifecycle is None:
             raise RuntimeError(
                 f"{type(self).__name__} runs under a Trainer; a subclass that overrides configure_callbacks "
                 "must call super().configure_callbacks()."
             )
-        return self._conductor
+        return self._lifecycle
 
     def configure_callbacks(self) -> list[Callback]:
-        self._conductor = Conductor.install(self)
+        trainer: Any = self.trainer
+        if not isinstance(trainer.strategy, _SUPPORTED) or isinstance(trainer.strategy, _UNSUPPORTED):
+            raise ValueError(
+                f"{type(self).__name__} does not run under {type(trainer.strategy).__name__}, where its "
+                "losses, meters and checkpoints would be wrong. Use one device or DDP, or a LightningModule."
+            )
+        if trainer.state.fn == "fit":
+            self._splits.forget()
+        if trainer.state.fn == "fit" or self._lifecycle not in trainer.callbacks:  # Else that of `fit` stays.
+            self._lifecycle = Lifecycle(trainer, self.hooks, self._splits, self.new_stage)
+        trainer.callbacks = [self._lifecycle, *(c for c in trainer.callbacks if not isinstance(c, Lifecycle))]
         return []
 
+    def new_stage(self, name: str, dataset: str) -> Stage:
+        """Make a stage with fresh copies of the meters, on the engine's device."""
+        given = {"train": self._train_meters, "predict": {}}.get(name, self._val_meters)
+        meters = {key: copy.deepcopy(meter).to(self.device) for key, meter in given.items()}
+        state = self.state_class(name, self.trainer, self.network, self.criterion, meters, dataset=dataset)
+        own_step = getattr(type(self), _STEPS[name]) is not getattr(Engine, _STEPS[name])
+        stage = self.stage_class(state, MeterInputs(state, self._meter_inputs, self.host_copy), own_step)
+        self.meters[stage.prefix.rstrip("/")] = meters
+        return stage
+
+    def log(self, name: str, *args: Any, **kwargs: Any) -> None:
+        """Log a value, as in any LightningModule. The engine then leaves that key to you."""
+        if self._lifecycle is not None:
+            self._lifecycle.reporter.own_keys.add(name)
+        super().log(name, *args, **kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self._conductor is not None:
-            refuse_diverged(self._conductor)
+        self._splits.save(checkpoint)
+        if self._lifecycle is not None and self._lifecycle.started and "callbacks" not in checkpoint:
+            self._lifecycle.training.refuse_diverged()  # No callback sees a checkpoint of the weights alone.
 
-    # These come after the callbacks, so that saving a checkpoint does not count as waiting for data.
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.conductor.reporter.clock.wait_for_data()
-
-    def on_train_epoch_start(self) -> None:
-        self.conductor.reporter.clock.wait_for_data()
-
-    def on_validation_end(self) -> None:
-        self.conductor.reporter.clock.wait_for_data()
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._splits.load(checkpoint)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this some forty times a step, and nn.Module's checks cost a tenth of a small step.
-        if name == "_current_fx_name":
+        # Lightning sets its hook's name forty times a step; nn.Module's checks cost a tenth of a small one.
+        if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = {**super().__getstate__(), "_conductor": None, "host_copies": HostCopies()}
-        closures = {key for key, value in state.items() if callable(value)} | {"hooks", "_meter_inputs"}
-        return state | {key: ByValue(state[key]) for key in closures}
+        state: dict[str, Any] = {**super().__getstate__(), "_lifecycle": None, "host_copies": {}}
+        holders = {"hooks", "_meter_inputs", "_optimizer_factories"} & state.keys()
+        return state | {
+            key: ByValue(value) for key, value in state.items() if callable(value) or key in holders
+        }

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from .compiled import plain_name
 from .tensorboard import Board
@@ -25,13 +26,16 @@ class Histograms(Callback):
 
     Args:
         every: Updates between two sets of histograms.
+
+    Example:
+        >>> callbacks = [tnl.Histograms(every=50)]  # For the Trainer.
     """
 
     def __init__(self, every: int = 100) -> None:
         if every < 1:
             raise ValueError(f"Histograms: every is {every}; give a whole number of 1 or more.")
         self.every = every
-        self._handles: list[Any] = []
+        self._handles: list[RemovableHandle] = []
         self._gates: dict[str, Tensor] = {}
 
     def _due(self, trainer: Trainer) -> bool:

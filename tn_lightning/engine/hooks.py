@@ -1,11 +1,12 @@
 """Torchnet's ten events, and the two ways to listen to them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, overload
 
 from lightning.pytorch import Callback
 
+from .._internal.signatures import signature as signature_of
 from .state import STAGES, State
 
 EVENTS = (
@@ -34,6 +35,13 @@ class Hook:
         self.every = every
         self.stage = stage
 
+    @property
+    def name(self) -> str:
+        """The event's name and the function's, which are the same in every run of a program."""
+        return (
+            f"{self.event.name} hook {getattr(self.function, '__qualname__', type(self.function).__name__)}"
+        )
+
     def __call__(self, state: State) -> object:
         return self.function(state)
 
@@ -48,6 +56,7 @@ class Event:
     def __init__(self, name: str) -> None:
         self.name = name
         self.hooks: tuple[Hook, ...] = ()
+        self.stopper: Hook | None = None
 
     @overload
     def __call__(self, function: Listener, *, every: int = 1, stage: str | None = None) -> Hook: ...
@@ -60,6 +69,9 @@ class Event:
             function: The hook. Without it, a decorator is returned.
             every: Fire on every n-th batch, update or epoch only.
             stage: Fire in this stage only: "train", "val", "test" or "predict".
+
+        Returns:
+            The hook, whose `remove()` ends it.
         """
         if function is None:
             return lambda function: self(function, every=every, stage=stage)
@@ -79,12 +91,19 @@ class Event:
         """Call the hooks that are due at the `number`-th occurrence, counted from 1."""
         for hook in self.hooks:
             if number % hook.every == 0 and hook.stage in (None, state.stage):
+                stopping = state.trainer.should_stop
                 try:
                     hook.function(state)
                 except StopIteration as error:  # Lightning would take it for the end of the data.
                     raise RuntimeError(
                         f"An {self.name} hook raised StopIteration; to end the run, call state.stop()."
                     ) from error
+                if state.trainer.should_stop and not stopping:
+                    self.stopper = hook
+
+    def listens(self, stage: str) -> bool:
+        """Return whether any hook may fire in a stage."""
+        return any(hook.stage in (None, stage) for hook in self.hooks)
 
 
 class Hooks:
@@ -104,6 +123,9 @@ class Hooks:
     def __init__(self) -> None:
         vars(self).update({name: Event(name) for name in EVENTS})
 
+    def __iter__(self) -> Iterator[Event]:
+        return iter(vars(self).values())
+
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(_unknown(name))
 
@@ -114,7 +136,7 @@ class Hooks:
 
     def follow(self, callbacks: list[Callback]) -> None:
         """Register the methods of these HookCallbacks, in place of those of an earlier Trainer call."""
-        for event in vars(self).values():
+        for event in self:
             event.hooks = tuple(hook for hook in event.hooks if not isinstance(hook, _CallbackHook))
             for callback in callbacks:
                 if isinstance(callback, HookCallback) and hasattr(callback, event.name):
@@ -130,6 +152,11 @@ class HookCallback(Callback):
 
     It goes into `Trainer(callbacks=[...])`, and may use Lightning's own callback methods too, such as
     `state_dict` to be saved with checkpoints.
+
+    Example:
+        >>> class Clamp(tnl.HookCallback):
+        ...     def on_update(self, state):
+        ...         state.network.weight.data.clamp_(-1, 1)
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -151,7 +178,7 @@ def _check_signature(name: str, function: Any, arguments: int) -> None:
     if not callable(function):
         raise TypeError(f"{name} needs a function of the state, not {function!r}.")
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except ValueError:  # Some built-ins have none.
         return
     try:

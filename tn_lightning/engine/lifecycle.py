@@ -1,30 +1,34 @@
 """Following the Trainer through batches, epochs and checkpoints, for one engine."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from torch.optim import Optimizer
 
-from .._internal import rng
-from . import checkpoint, plateau, processes
-from .gradient_weighting import Window
-from .loops import Cursor, rewrite_counters, set_log_step
+from .._internal import lightning, rng
+from . import callbacks, plain_loaders, schedulers
+from .checkpoint import KEY, Cursor, TrainingState
+from .hooks import Hooks
+from .own_step import OwnStep
 from .reporting import Reporter
-from .stage import Stage
-from .stages import Stages
+from .resume import Resumption
+from .samples import count_rows
+from .signals import PostponedSignals
+from .splits import SplitRecord
+from .stage import Stage, Stages
 
-if TYPE_CHECKING:
-    from .engine import Engine
 
+class Lifecycle(Callback):
+    """Fires an engine's hooks outside the step, and keeps its position, stages and logs.
 
-class Conductor(Callback):
-    """Fires an engine's hooks outside the batch, and keeps its position, stages and logs.
-
-    It is the Trainer's first callback rather than the module's own hooks, because Lightning writes
-    checkpoints before it calls those. All that belongs to a batch or an epoch is done by then.
-
-    Attributes:
-        random_state: Restored generator states, held until the callbacks of the run's start are done.
+    It is the Trainer's first callback rather than the module's own hooks: Lightning writes checkpoints before
+    it calls those, and a subclass may override them. Its `after_*` methods are called by `Epilogue`, which is
+    the last callback.
     """
 
     # Lightning skips a hook that is None, and spends microseconds on each empty one.
@@ -32,166 +36,371 @@ class Conductor(Callback):
     on_before_backward: Any = None
     on_after_backward: Any = None
 
-    def __init__(self, engine: "Engine") -> None:
-        self.engine = engine
-        self.stages = Stages(engine)
-        self.cursor = Cursor()
-        self.window = Window()
-        self.reporter = Reporter(engine)
-        self.random_state: dict[str, Any] | None = None
-        self._loaded: dict[str, Any] | None = None
-        self._step_before = 0
+    def __init__(
+        self, trainer: Trainer, hooks: Hooks, splits: SplitRecord, new_stage: Callable[[str, str], Stage]
+    ) -> None:
+        self.trainer: Any = trainer
+        self.hooks, self.splits = hooks, splits
+        self.stages = Stages(trainer, new_stage)
+        self.training = TrainingState(trainer, self.stages)
+        self.reporter = Reporter(trainer)
+        self.signals = PostponedSignals(trainer, lambda: self.training.undo is not None)
+        self.own_step: OwnStep | None = None
+        self.started = False
+        self._resumption: Resumption | None = None
+        self._may_save = self._may_save_late = self._updated = False
+        self._loss_scale = 0.0
+        self._before_opening: dict[str, Any] | None = None
+        self._lifted, self._unpadded = ExitStack(), ExitStack()
 
-    @classmethod
-    def install(cls, engine: "Engine") -> "Conductor":
-        """Put a Conductor first among the Trainer's callbacks. Evaluation keeps that of an earlier `fit`."""
-        trainer: Any = engine.trainer
-        own = [each for each in trainer.callbacks if isinstance(each, cls) and each.engine is engine]
-        conductor = own[0] if own and trainer.state.fn != "fit" else cls(engine)
-        trainer.callbacks = [conductor, *(each for each in trainer.callbacks if not isinstance(each, cls))]
-        return conductor
-
-    @property
-    def training(self) -> Stage:
-        """The training stage."""
-        return self.stages["train"][0]
-
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        self.engine.hooks.follow(trainer.callbacks)  # type: ignore[attr-defined]
-        if trainer.world_size > 1:
-            processes.unpad_evaluation(trainer)
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        others = [each for each in self.trainer.callbacks if not isinstance(each, Epilogue)]
+        self.trainer.callbacks = [*others, Epilogue(self)]
+        self.hooks.follow(others)
         self.stages.pop("val" if stage == "validate" else stage, None)
+        self._before_opening = rng.capture(torch.device("cpu"))
 
-    def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        self.engine.hooks.follow([])
-        processes.pad_evaluation(trainer)
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._lifted.close()
+        self.hooks.follow([])
 
-    # Training.
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._lifted.close()
+        self._unpadded.close()
+        self.signals.remove()
+        if self.own_step is not None:
+            self.own_step.close()
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        state = self.stages.open("train")[0].state
-        self.cursor = Cursor(trainer.current_epoch, total_batches=trainer.fit_loop.total_batch_idx + 1)
-        self.reporter.start(resumed=self._loaded is not None)
-        if self._loaded is not None:
-            checkpoint.load(self, self._loaded)
-            self._loaded = None
-        state.epoch, state.t = self.cursor.epochs, self.cursor.total_batches
+    # Checkpoints.
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self.started:
+            self.training.save(checkpoint, callbacks.stopped_by(trainer, self.hooks))
+        elif self._resumption is not None:  # The run had nothing left to do.
+            checkpoint[KEY] = self._resumption.saved
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if trainer.state.fn != "fit":
+            self.reporter.steps = self.reporter.steps or checkpoint.get("global_step", 0)
+        elif KEY in checkpoint and not self.started:  # The Tuner loads its own checkpoints later, too.
+            self._resumption = Resumption(trainer, checkpoint, self._lifted)
+
+    # The start and the end of training.
+
+    def after_fit_start(self) -> None:
+        if self._resumption is not None:
+            self._resumption.before_loop()
+        if self.trainer.train_dataloader is None:
+            self._before_opening = rng.capture(torch.device("cpu"))
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._lifted.close()
+        self.stages.clear()  # The Tuner may have run.
+        stage, training = self.stages.train, self.training
+        self.splits.start_training(stage.loader, self.stages.loaders("val").values())
+        training.cursor = Cursor(trainer.current_epoch, total_batches=trainer.fit_loop.total_batch_idx + 1)
+        if self._resumption is not None:
+            self._resumption.restore(training)
+            self.reporter.show(self._resumption.saved["figures"])
+        self.started = True
+        for event in self.hooks:
+            event.stopper = None
+        self._may_save, self._may_save_late = callbacks.may_save_in_batch(trainer)
+        self._count_steps()
+        self.reporter.start(stage, resumed=self._resumption is not None)
+        self.signals.install()
+        cursor, state = training.cursor, stage.state
+        state.epoch, state.t = cursor.epochs + (cursor.exhausted and cursor.hooks_fired), cursor.total_batches
         state.optimizer = trainer.optimizers[0]
-        self.engine.hooks.on_start.fire(state)
+        self.hooks.on_start.fire(state)
 
-    def _resume_randomness(self) -> None:
-        if self.random_state is not None:
-            rng.restore(self.random_state, self.engine.device)
-            self.random_state = None
+    def after_train_start(self) -> None:
+        if self._resumption is not None:
+            self._resumption.catch_up(self.training, self.hooks)
+            self._resumption = None
+        self.between_batches()
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._resume_randomness()
-        self.cursor = Cursor(trainer.current_epoch, in_epoch=True, total_batches=self.cursor.total_batches)
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step_plateau()
+        self.training.refuse_diverged()
+        self.training.cursor.finished, self.training.random = True, None
+        self.stages.train.close()
+        self.hooks.on_end.fire(self.stages.train.state)
+
+    def after_train_end(self) -> None:
+        self.signals.remove()
+        self.signals.deliver(together=True)
+
+    def _count_steps(self) -> None:
+        automatic = self.trainer.lightning_module.automatic_optimization
+        self.reporter.steps = self.trainer.global_step if automatic else self.training.cursor.total_batches
+
+    # Training epochs.
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step_plateau()
+        training, before = self.training, self.training.cursor
+        training.cursor = Cursor(trainer.current_epoch, total_batches=before.total_batches, hooks_fired=True)
+        training.epoch_start = training.random = None
         state = self.stages.open("train")[0].state
-        state.epoch = self.cursor.epochs
-        self.engine.hooks.on_start_epoch.fire(state, state.epoch + 1)
+        state.epoch = trainer.current_epoch
+        if not before.hooks_fired:
+            self.hooks.on_start_epoch.fire(state, state.epoch + 1)
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._resume_randomness()
-        self.reporter.clock.data_arrived()
-        self._step_before = trainer.global_step
-        set_log_step(trainer, self._step_before)
+    def after_train_epoch_start(self) -> None:
+        self.training.cursor = replace(self.training.cursor, in_epoch=True, hooks_fired=False)
+        if self.stages.train.seekable is None:
+            opened = self._before_opening if self.trainer.current_epoch == 0 else None
+            self.training.epoch_start = plain_loaders.note_start(self.trainer, opened)
+        self.between_batches()
 
-    def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Optimizer) -> None:
-        if self.window.close(trainer, optimizer):
-            self.reporter.before_update(optimizer)
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._lifted.close()
+        lightning.end_restart(trainer)
+        lightning.set_log_step(trainer, self.reporter.steps)
+        cursor, stage = self.training.cursor, self.stages.train
+        self._end_batch(stage)  # The module's `on_train_batch_start` may have skipped the rest of the epoch.
+        cursor.exhausted |= trainer.is_last_batch
+        if cursor.hooks_fired:
+            return
+        self.reporter.end_epoch(stage)
+        if cursor.exhausted:  # Lightning also comes here when a run stops early; that epoch ends on a resume.
+            cursor.hooks_fired, cursor.may_validate, stage.state.epoch = True, False, cursor.epochs + 1
+            self.hooks.on_end_epoch.fire(stage.state, stage.state.epoch)
+
+    def after_train_epoch_end(self) -> None:
+        cursor = self.training.cursor
+        cursor.cut_short = not cursor.exhausted
+        if cursor.exhausted:
+            self.training.epoch_start = None
+            self.training.cursor = Cursor(
+                cursor.epochs + 1,
+                total_batches=cursor.total_batches,
+                validated=cursor.validated,
+                plateau_due=True,
+            )
+
+    def _step_plateau(self) -> None:
+        """Step on the epoch that has ended, now that all of its keys are logged."""
+        cursor = self.training.cursor
+        if cursor.plateau_due:
+            cursor.plateau_due = False
+            schedulers.step_plateau(self.trainer, "epoch", cursor.validated)
+
+    # Training batches.
+
+    def between_batches(self) -> None:
+        """Mark a moment at which every callback is done with a batch, and the next one is not fetched."""
+        self.training.note_generators(self._may_save_in_batch())
+        self.signals.deliver(together=True)
+        self.reporter.throughput.lap()
+
+    def _may_save_in_batch(self, after_backward: bool = False) -> bool:
+        hooks = self.hooks
+        if self._may_save_late or hooks.on_backward_criterion.hooks or hooks.on_backward.hooks:
+            return True
+        early = (
+            self._may_save
+            or hooks.on_sample.hooks
+            or hooks.on_forward.hooks
+            or hooks.on_forward_criterion.hooks
+        )
+        return bool(early) and not after_backward
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        self.reporter.throughput.waiting += self.reporter.throughput.lap()
+        lightning.set_log_step(trainer, self.reporter.steps)
+        if batch_idx == 0 and self.training.epoch_start is not None:
+            plain_loaders.note_first_batch(trainer, self.training.epoch_start, batch)
+        self._updated = False
+        self.training.begin_batch(self._may_save_in_batch())
+        self._begin_batch(self.stages.train, batch)
+
+    def _begin_batch(self, stage: Stage, batch: Any) -> None:
+        stage.begin()
+        if stage.has_own_step:
+            self.own_step = OwnStep(stage, self.hooks, batch)
+
+    def before_backward(self) -> None:
+        """Keep the pending gradients, if a checkpoint may be asked for once they have changed."""
+        self.training.before_backward(self._may_save_in_batch(after_backward=True))
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        if self.stages.train.engine_stepped and self.training.weighting.is_empty:
+            optimizer.zero_grad(set_to_none=True)  # A gradient of zero would still move Adam's weights.
+            return
+        self._updated = True
+        if trainer.scaler is not None and self.hooks.on_update.hooks:
+            self._loss_scale = trainer.scaler.get_scale()
+        self.reporter.before_update(optimizer)
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        cursor, stage, step = self.cursor, self.training, trainer.global_step
-        cursor.in_epoch, cursor.may_validate, cursor.batches = True, True, batch_idx + 1
+        cursor, stage, reporter = self.training.cursor, self.stages.train, self.reporter
+        self.training.before_update()
+        if self.own_step is not None:
+            self.own_step.finish(outputs, reporter.steps + 1, batch_idx)
+            if not stage.engine_stepped:
+                reporter.note_batch(stage.state.loss, count_rows(batch))
+        cursor.may_validate, cursor.cut_short, cursor.batches = True, False, batch_idx + 1
         cursor.exhausted = trainer.is_last_batch or cursor.batches >= trainer.num_training_batches
         cursor.total_batches = stage.state.t = cursor.total_batches + 1
-        self.reporter.clock.batch_done()
-        if step > self._step_before:
-            self.reporter.after_update(stage)
-            if self.window.take_updated():
-                self.engine.hooks.on_update.fire(stage.state, step)
+        self._end_batch(stage)
+        reporter.throughput.working += reporter.throughput.lap()
+        steps = reporter.steps
+        self._count_steps()
+        if reporter.steps > steps:
+            reporter.after_update(stage)
+        # A loss scaler skips the step and lowers its scale if the gradient has overflowed.
+        if (
+            self._updated
+            and self.hooks.on_update.hooks
+            and (trainer.scaler is None or trainer.scaler.get_scale() >= self._loss_scale)
+        ):
+            self.hooks.on_update.fire(stage.state, reporter.steps)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._resume_randomness()
-        set_log_step(trainer, trainer.global_step)
-        stage = self.training
-        self.reporter.end_epoch(stage)
-        # Lightning also comes here when a run stops early; that epoch ends when it is resumed.
-        if self.cursor.exhausted or trainer.is_last_batch:
-            plateau.step(trainer, "epoch", self.cursor.validated)
-            self.cursor = Cursor(trainer.current_epoch + 1, total_batches=self.cursor.total_batches)
-            stage.state.epoch = self.cursor.epochs
-            self.engine.hooks.on_end_epoch.fire(stage.state, stage.state.epoch)
-
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        checkpoint.refuse_diverged(self)
-        self.reporter.finish()
-        self.engine.hooks.on_end.fire(self.training.state)
+    def _end_batch(self, stage: Stage) -> None:
+        if self.own_step is not None:
+            self.own_step.close()
+            self.own_step = None
+        stage.commit()
+        if stage.state.training:
+            self.training.end_batch()
 
     # Evaluation.
 
-    def _start(self, trainer: Trainer, name: str) -> None:
-        fitting = trainer.state.fn == "fit"
-        self._resume_randomness()
-        set_log_step(trainer, self.reporter.step)
+    def _start_evaluation(self, name: str) -> None:
+        trainer, fitting = self.trainer, self.trainer.state.fn == "fit"
+        if fitting and not trainer.sanity_checking:
+            self._lifted.close()
+        lightning.set_log_step(trainer, self.reporter.step)
         stages = self.stages.open(name)
         for stage in stages:
             stage.state.epoch, stage.state.t = trainer.current_epoch, 0
             stage.state.optimizer = trainer.optimizers[0] if fitting else None
+        if name != "predict":
+            loaders = [stage.loader for stage in stages]
+            self.splits.check(loaders)
+            self._unpadded.enter_context(plain_loaders.unpadded(trainer, loaders))
         if not fitting:
-            self.engine.hooks.on_start.fire(stages[0].state)
+            self.hooks.on_start.fire(stages[0].state)
 
-    def _end(self, trainer: Trainer, name: str) -> None:
-        if trainer.sanity_checking:
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._begin_batch(self.stages["test" if trainer.testing else "val"][dataloader_idx], batch)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        stage = self.stages["test" if trainer.testing else "val"][dataloader_idx]
+        if self.own_step is not None:
+            self.own_step.finish(outputs, batch_idx, batch_idx)
+        stage.state.t = batch_idx + 1
+        self._end_batch(stage)
+        # WeightAveraging has swapped the weights, and would save them the wrong way round.
+        if not any(isinstance(each, WeightAveraging) for each in self.trainer.callbacks):
+            self.signals.deliver(together=False)
+
+    on_test_batch_start, on_test_batch_end = on_validation_batch_start, on_validation_batch_end
+
+    def _end_evaluation(self, name: str) -> None:
+        self._unpadded.close()
+        if self.trainer.sanity_checking:
             del self.stages[name]
             return
         stages = self.stages[name]
         if name == "predict":
-            lists = trainer.predict_loop.predictions
-            for stage, batches in zip(stages, lists if len(stages) > 1 else [lists], strict=True):
-                batches[:] = self.engine.merge_predictions(stage.loader, stage.gather_predictions(batches))
+            for stage, lists in zip(stages, lightning.predictions_so_far(self.trainer), strict=True):
+                stage.merge_predictions(*lists)
         else:
             self.reporter.end_evaluation(stages)
-        if trainer.state.fn != "fit":
-            self.engine.hooks.on_end.fire(stages[0].state)
-            return
-        self.cursor.may_validate, self.cursor.validated = False, True
-        self.training.state.val_meters = stages[0].state.meters
-        if not self.cursor.exhausted:
-            self.reporter.mid_epoch(self.training)
-        plateau.step(trainer, "step", validated=True)
+        if self.trainer.state.fn != "fit":
+            self.hooks.on_end.fire(stages[0].state)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._start(trainer, "val")
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start_evaluation("val")
 
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._end(trainer, "val")
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._end_evaluation("val")
 
-    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._start(trainer, "test")
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            cursor, train = self.training.cursor, self.stages.train
+            cursor.may_validate, cursor.validated, self.training.random = False, True, None
+            train.state.val_meters = self.stages["val"][0].state.meters
+            if not cursor.exhausted:
+                self.reporter.mid_epoch(train)
+            schedulers.step_plateau(trainer, "step", validated=True)
 
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._end(trainer, "test")
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start_evaluation("test")
 
-    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._start(trainer, "predict")
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._end_evaluation("test")
 
-    def on_predict_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._end(trainer, "predict")
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start_evaluation("predict")
 
-    # Checkpoints.
+    def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._end_evaluation("predict")
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, saved: dict[str, Any]) -> None:
-        if self._loaded is not None:  # The run had nothing left to do.
-            saved[checkpoint.KEY] = self._loaded
-        elif "train" in self.stages:
-            saved[checkpoint.KEY] = checkpoint.save(self)
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, saved: dict[str, Any]) -> None:
-        self.reporter.loaded_step = saved.get("global_step", 0)
-        if trainer.state.fn == "fit" and checkpoint.KEY in saved:
-            self._loaded = saved[checkpoint.KEY]
-            rewrite_counters(saved, checkpoint.cursor_of(self._loaded))
+class Epilogue(Callback):
+    """The Trainer's last callback, which tells a Lifecycle when all others are done with an event."""
+
+    on_train_batch_start: Any = None
+    on_before_zero_grad: Any = None
+    on_before_backward: Any = None
+    on_after_backward: Any = None
+
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self.lifecycle = lifecycle
+
+    def on_fit_start(self, *_: object) -> None:
+        self.lifecycle.after_fit_start()
+
+    def on_train_start(self, *_: object) -> None:
+        self.lifecycle.after_train_start()
+
+    def on_train_epoch_start(self, *_: object) -> None:
+        self.lifecycle.after_train_epoch_start()
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        if not pl_module.automatic_optimization:  # Otherwise the module's clipping comes last, and tells.
+            self.lifecycle.training.before_update()
+
+    def on_train_batch_end(self, *_: object, **__: object) -> None:
+        self.lifecycle.between_batches()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self.lifecycle.between_batches()
+
+    def on_train_epoch_end(self, *_: object) -> None:
+        self.lifecycle.after_train_epoch_end()
+
+    def on_train_end(self, *_: object) -> None:
+        self.lifecycle.after_train_end()

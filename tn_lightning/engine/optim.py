@@ -1,10 +1,7 @@
 """Engines that train: with any torch optimizer and scheduler, or with plain SGD."""
 
-import inspect
-import math
-import sys
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +9,18 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric
 
-from . import plateau
+from . import schedulers
+from .checkpoint import KEY
+from .combined_optimizer import CombinedOptimizer
+from .compiled import plain_name
 from .engine import Engine
-from .stage import MeterInput
+from .loss import Criterion
+from .meter_inputs import MeterInput
+
+OptimizerFactory = Callable[[Iterable], Optimizer]
+SchedulerFactory = Callable[[Optimizer], LRScheduler]
+
+_UNFROZEN = "tn_lightning_unfrozen"
 
 
 class OptimEngine(Engine):
@@ -22,39 +28,54 @@ class OptimEngine(Engine):
 
     Args:
         network: The model.
-        criterion: Gives the mean loss over a batch's rows.
-        optimizer: Makes the optimizer from the parameters, the criterion's own included: a class such as
-            `torch.optim.Adam`, a `functools.partial` or a lambda.
-        lr: Replaces the learning rate of the optimizer's first parameter group.
+        criterion: Returns the mean loss over a batch's rows.
+        optimizer: Makes the optimizer from the parameters that are not frozen, the criterion's own included:
+            a class such as `torch.optim.Adam`, a `functools.partial` or a lambda. It may return several over
+            separate parameters, or be a list of such functions; all then step on the one loss.
+        lr: Replaces the learning rate of every parameter group that has no rate of its own.
         scheduler: Makes a learning-rate scheduler from the optimizer. If it has a parameter `total_steps`,
             it is told how often it will be stepped.
-        scheduler_interval: "step" to step the scheduler after each update, which is the default, or "epoch".
-            ReduceLROnPlateau defaults to "epoch", and with "step" follows each validation.
+        scheduler_interval: "step" to step the scheduler after each update, or "epoch". It must be given for
+            StepLR, MultiStepLR, ExponentialLR and CosineAnnealingLR. ReduceLROnPlateau defaults to "epoch",
+            and with "step" follows each validation. All others default to "step".
         monitor: The logged key that ReduceLROnPlateau watches; "val/loss" by default.
         meters: Any torchmetrics Metrics, by name.
+        val_meters: Further meters, for validation and test only.
         meter_inputs: Which output each meter reads; see `Engine`.
+
+    Example:
+        >>> from functools import partial
+        >>> engine = tnl.OptimEngine(
+        ...     nn.Linear(4, 3),
+        ...     nn.CrossEntropyLoss(),
+        ...     optimizer=partial(torch.optim.AdamW, weight_decay=0.1),
+        ...     scheduler=partial(torch.optim.lr_scheduler.OneCycleLR, max_lr=0.1),
+        ... )
     """
 
     def __init__(
         self,
         network: nn.Module,
-        criterion: Callable[..., Tensor] | None = None,
-        optimizer: Callable[..., Optimizer] = torch.optim.Adam,
+        criterion: Criterion | None = None,
+        optimizer: OptimizerFactory | Sequence[OptimizerFactory] = torch.optim.Adam,
         *,
         lr: float | None = None,
-        scheduler: Callable[..., LRScheduler] | None = None,
-        scheduler_interval: Literal["step", "epoch"] | None = None,
+        scheduler: SchedulerFactory | None = None,
+        scheduler_interval: schedulers.Interval | None = None,
         monitor: str | None = None,
         meters: Mapping[str, Metric] | None = None,
+        val_meters: Mapping[str, Metric] | None = None,
         meter_inputs: Mapping[str, MeterInput] | None = None,
     ) -> None:
-        super().__init__(network, criterion, meters=meters, meter_inputs=meter_inputs)
-        if not callable(optimizer):
-            raise TypeError(
-                "optimizer must make the optimizer from the parameters, as `torch.optim.Adam` or "
-                "`functools.partial(torch.optim.SGD, lr=0.1)` do, not an instance of "
-                f"{type(optimizer).__name__}."
-            )
+        super().__init__(network, criterion, meters=meters, val_meters=val_meters, meter_inputs=meter_inputs)
+        self._optimizer_factories = list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
+        for factory in self._optimizer_factories:
+            if not callable(factory):
+                raise TypeError(
+                    "optimizer must make the optimizer from the parameters, as `torch.optim.Adam` or "
+                    "`functools.partial(torch.optim.SGD, lr=0.1)` do, not an instance of "
+                    f"{type(factory).__name__}."
+                )
         if scheduler is not None and not callable(scheduler):
             raise TypeError(
                 "scheduler must make the scheduler from the optimizer, as `functools.partial(StepLR, "
@@ -64,32 +85,11 @@ class OptimEngine(Engine):
             raise ValueError(f"scheduler_interval is {scheduler_interval!r}; use 'step' or 'epoch'.")
         if lr is not None:
             self.lr = lr
-        self.make_optimizer = optimizer
         self.make_scheduler = scheduler
         self.scheduler_interval = scheduler_interval
         self.monitor = monitor
-
-    def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer(list(self.parameters()))
-        if self.lr is not None:
-            optimizer.param_groups[0]["lr"] = self.lr
-        if self.make_scheduler is None:
-            return optimizer
-        parameter = inspect.signature(self.make_scheduler).parameters.get("total_steps")
-        wanted = parameter is not None and parameter.default in (None, inspect.Parameter.empty)
-        scheduler = self.make_scheduler(optimizer, **({"total_steps": self._total_steps()} if wanted else {}))
-        config: dict[str, Any] = {"scheduler": scheduler, "interval": self.scheduler_interval or "step"}
-        if isinstance(scheduler, ReduceLROnPlateau):
-            config |= plateau.settings(self.scheduler_interval, self.monitor)
-        elif self.monitor is not None:
-            raise ValueError(
-                f"monitor is for ReduceLROnPlateau; a {type(scheduler).__name__} watches nothing."
-            )
-        return {"optimizer": optimizer, "lr_scheduler": config}
-
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):
-            super().lr_scheduler_step(scheduler, metric)
+        self._frozen: dict[str, nn.Parameter] = {}
+        self._unfrozen: list[str] = []
 
     @property
     def lr(self) -> float | None:
@@ -100,23 +100,75 @@ class OptimEngine(Engine):
     def lr(self, value: float) -> None:
         self.hparams["lr"] = float(value)
 
-    def _total_steps(self) -> int:
-        trainer = self.trainer
-        steps = trainer.estimated_stepping_batches
-        if self.scheduler_interval == "epoch":
-            steps = trainer.max_epochs or -1
-            if trainer.max_steps > 0:
-                if trainer.train_dataloader is None:
-                    trainer.fit_loop.setup_data()
-                per_epoch = math.ceil(
-                    min(trainer.num_training_batches, sys.maxsize) / trainer.accumulate_grad_batches
-                )
-                steps = math.ceil(trainer.estimated_stepping_batches / per_epoch)
-        if not 0 < steps < math.inf:
+    def configure_optimizers(self) -> Any:
+        if self.trainer.ckpt_path is None:
+            self._unfrozen = []
+        named = {plain_name(name): parameter for name, parameter in self.named_parameters()}
+        self._frozen = {k: p for k, p in named.items() if not p.requires_grad and k not in self._unfrozen}
+        optimizers: list[Optimizer] = []
+        for factory in self._optimizer_factories:
+            made = factory([parameter for name, parameter in named.items() if name not in self._frozen])
+            optimizers += made if isinstance(made, Sequence) else [made]
+        if self.lr is not None:
+            _replace_default_rate(optimizers, self.lr)
+        if len(optimizers) > 1 and self.automatic_optimization:
+            optimizers = [CombinedOptimizer(optimizers)]
+        if self.make_scheduler is None:
+            return optimizers[0] if len(optimizers) == 1 else optimizers
+        settings = self.scheduler_interval, self.monitor
+        configs = [
+            {
+                "optimizer": each,
+                "lr_scheduler": schedulers.configure(self.trainer, self.make_scheduler, each, *settings),
+            }
+            for each in optimizers
+        ]
+        return configs[0] if len(configs) == 1 else configs
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):  # See `schedulers.configure`.
+            super().lr_scheduler_step(scheduler, metric)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if unfrozen := [name for name, parameter in self._frozen.items() if parameter.requires_grad]:
+            self._adopt(unfrozen)
+        super().backward(loss, *args, **kwargs)
+
+    def _adopt(self, names: list[str]) -> None:
+        """Train parameters that were unfrozen and not added to an optimizer, as if they had been there."""
+        groups = [group for optimizer in self.trainer.optimizers for group in optimizer.param_groups]
+        trained = {parameter for group in groups for parameter in group["params"]}
+        adopted = {name: parameter for name in names if (parameter := self._frozen.pop(name)) not in trained}
+        if adopted and len(groups) > 1:
             raise ValueError(
-                "The scheduler takes total_steps, but the run's length is unknown; set max_steps."
+                f"{next(iter(adopted))} was unfrozen, but is in none of the {len(groups)} parameter groups; "
+                "add it with `optimizer.add_param_group`, or use one of Lightning's fine-tuning callbacks."
             )
-        return int(steps)
+        if adopted:
+            trained.update(adopted.values())
+            own = [parameter for parameter in self.parameters() if parameter in trained]
+            groups[0]["params"][:] = dict.fromkeys([*own, *groups[0]["params"]])
+            self._unfrozen += adopted
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if self._unfrozen:
+            checkpoint[_UNFROZEN] = self._unfrozen
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._unfrozen = list(checkpoint.get(_UNFROZEN, ()))
+        if checkpoint.get(KEY, {}).get("format") == 1:  # Its optimizer has the frozen parameters too.
+            self._unfrozen = [plain_name(name) for name, _ in self.named_parameters()]
+
+
+def _replace_default_rate(optimizers: list[Optimizer], lr: float) -> None:
+    # A group without a rate of its own holds the very object that is its optimizer's default.
+    groups = [g for each in optimizers for g in each.param_groups if g.get("lr") is each.defaults.get("lr")]
+    if not groups:
+        raise ValueError("lr= would change nothing, since every parameter group has its own rate; drop one.")
+    for settings in (*groups, *(each.defaults for each in optimizers)):
+        settings["lr"] = lr
 
 
 class SGDEngine(OptimEngine):
@@ -124,22 +176,28 @@ class SGDEngine(OptimEngine):
 
     Args:
         network: The model.
-        criterion: Gives the mean loss over a batch's rows.
+        criterion: Returns the mean loss over a batch's rows.
         lr: The learning rate.
         criterion_lr: The rate for the criterion's own parameters; `lr` by default.
+
+    Example:
+        >>> engine = tnl.SGDEngine(nn.Linear(4, 3), nn.CrossEntropyLoss(), lr=0.1)
+        >>> engine(torch.ones(2, 4)).shape
+        torch.Size([2, 3])
     """
 
     def __init__(
         self,
         network: nn.Module,
-        criterion: Callable[..., Tensor] | None,
+        criterion: Criterion | None,
         lr: float,
         *,
         criterion_lr: float | None = None,
-        scheduler: Callable[..., LRScheduler] | None = None,
-        scheduler_interval: Literal["step", "epoch"] | None = None,
+        scheduler: SchedulerFactory | None = None,
+        scheduler_interval: schedulers.Interval | None = None,
         monitor: str | None = None,
         meters: Mapping[str, Metric] | None = None,
+        val_meters: Mapping[str, Metric] | None = None,
         meter_inputs: Mapping[str, MeterInput] | None = None,
     ) -> None:
         super().__init__(
@@ -151,16 +209,17 @@ class SGDEngine(OptimEngine):
             scheduler_interval=scheduler_interval,
             monitor=monitor,
             meters=meters,
+            val_meters=val_meters,
             meter_inputs=meter_inputs,
         )
         if criterion_lr is not None:
             self.hparams["criterion_lr"] = float(criterion_lr)
 
-    def _sgd(self, parameters: list[nn.Parameter]) -> Optimizer:
+    def _sgd(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
         criterion = set(self.criterion.parameters()) if isinstance(self.criterion, nn.Module) else set()
         criterion -= set(self.network.parameters())
         groups: list[dict[str, Any]] = [{"params": [each for each in parameters if each not in criterion]}]
-        if criterion:
-            own = [each for each in parameters if each in criterion]
-            groups.append({"params": own, "lr": self.hparams.get("criterion_lr", self.lr)})
-        return torch.optim.SGD(groups, lr=self.hparams["lr"])
+        if own := [each for each in parameters if each in criterion]:
+            rate = {"lr": self.hparams["criterion_lr"]} if "criterion_lr" in self.hparams else {}
+            groups.append({"params": own, **rate})
+        return torch.optim.SGD(groups)

@@ -2,150 +2,198 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from time import perf_counter
+from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .clock import Clock
-from .criteria import Weight
-from .settings import settings
+from .._internal.distributed import all_gather
+from .._internal.tensorboard import writer_of
+from .hyperparameters import hyperparameters
+from .loss import Weight
+from .loss_totals import means
 from .stage import Stage
 from .tensorboard import Board
 
-if TYPE_CHECKING:
-    from .engine import Engine
-
 _MOST_ON_THE_BAR = 4
+_DEFAULT_INTERVAL = 50
+_FEWEST_POINTS = 20
+
+
+class Throughput:
+    """Times training batches and the waits before them; validation and checkpoints count as neither."""
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self.waiting = self.working = 0.0
+        self._mark = perf_counter()
+
+    def lap(self) -> float:
+        """Return the seconds since the last such call."""
+        last, self._mark = self._mark, perf_counter()
+        return self._mark - last
+
+    def take(self, processes: int) -> dict[str, float]:
+        """Return the metrics since the last such call."""
+        seconds, waiting, samples = self.waiting + self.working, self.waiting, self.samples
+        self.waiting, self.working, self.samples = 0.0, 0.0, 0
+        if not (seconds and samples):
+            return {}
+        return {
+            "speed/samples_per_second": samples * processes / seconds,
+            "speed/data_wait": waiting / seconds,
+        }
 
 
 class Reporter:
     """Logs on the steps that are written and at the ends of epochs, since `self.log` costs more than a step.
 
+    All processes must call its methods together.
+
     Attributes:
-        loaded_step: The step of a checkpoint that is evaluated by a Trainer that has not trained.
+        steps: Finished updates; under manual optimization, finished batches, as Lightning's logs count.
+        own_keys: The keys that the user logs, which the engine leaves to them.
     """
 
-    def __init__(self, engine: "Engine") -> None:
-        self.engine = engine
-        self.clock = Clock()
-        self.loaded_step = 0
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer: Any = trainer
+        self.throughput = Throughput()
+        self.steps = 0
+        self.own_keys: set[str] = set()
+        self._interval = 0
+        self._detailed = False
+        self._monitored: set[str] = set()
         self._update: dict[str, float | Tensor] = {}
 
     @property
     def step(self) -> int:
         """The step that everything is logged at: as in `self.log`, that of the latest update, from 0."""
-        return max((self.engine.trainer.global_step or self.loaded_step) - 1, 0)
+        return max(self.steps - 1, 0)
 
-    def board(self) -> Board:
-        """Give the Trainer's TensorBoard writers, at the present step."""
-        return Board(self.engine.trainer, self.step)
-
-    def start(self, resumed: bool) -> None:
+    def start(self, stage: Stage, resumed: bool) -> None:
         """Begin a run."""
-        for logger in self.engine.trainer.loggers:
-            if not Board.writer_of(logger):
-                logger.log_hyperparams(settings(self.engine))
+        trainer = self.trainer
+        self._interval = trainer.log_every_n_steps
+        if (
+            self._interval == _DEFAULT_INTERVAL
+            and 0 < (length := trainer.estimated_stepping_batches) < math.inf
+        ):
+            self._interval = min(_DEFAULT_INTERVAL, max(length // _FEWEST_POINTS, 1))
+        watchers = [*trainer.callbacks, *trainer.lr_scheduler_configs]
+        self._monitored = {str(key) for each in watchers if (key := getattr(each, "monitor", None))}
+        further = any(key != "train/loss" and not key.startswith("val/") for key in self._monitored)
+        self._detailed = bool(trainer.loggers) or further
+        settings, board = hyperparameters(trainer, stage.state.network), Board(trainer, self.step)
+        for logger in trainer.loggers:
+            if not writer_of(logger):
+                logger.log_hyperparams(settings)
         if resumed:
-            self.board().forget_from(self.engine.trainer.global_step)
+            board.forget_from(self.steps)
+        board.hyperparameters(settings)
 
-    def note_batch(self, loss: Weight, rows: int) -> None:
+    def note_batch(self, loss: Weight | None, rows: int) -> None:
         """Count a training batch, and let callbacks that monitor the loss see it."""
-        self.clock.samples += rows
-        if rows or self.engine.trainer.world_size > 1:
-            self.engine.trainer.callback_metrics["train/loss"] = torch.as_tensor(loss)
+        self.throughput.samples += rows
+        if loss is not None:
+            self.trainer.callback_metrics["train/loss"] = torch.as_tensor(loss)
 
-    def _due(self, step: int) -> bool:
-        every = self.engine.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        return every > 0 and step % every == 0
+    def _is_due(self, steps: int) -> bool:
+        return self._interval > 0 and steps % self._interval == 0
 
     def before_update(self, optimizer: Optimizer) -> None:
         """Note the rates and the gradient's norm before clipping, if this update will be logged."""
-        trainer = self.engine.trainer
-        if not trainer.loggers or not (self._due(trainer.global_step + 1) or trainer.is_last_batch):
+        trainer = self.trainer
+        if not self._detailed or not (self._is_due(self.steps + 1) or trainer.is_last_batch):
             return
-        groups = optimizer.param_groups
-        rates = {
-            f"lr/group_{number}" if number else "lr": group.get("lr") for number, group in enumerate(groups)
-        }
-        self._update = {name: float(rate) for name, rate in rates.items() if rate is not None}
-        gradients = [each.grad for group in groups for each in group["params"] if each.grad is not None]
-        dense = [each.coalesce().values() if each.is_sparse else each for each in gradients]
-        self._update["train/grad_norm"] = torch.nn.utils.get_total_norm(dense)
+        number = trainer.optimizers.index(optimizer) if optimizer in trainer.optimizers else 0
+        suffix = f"/optimizer_{number}" if number else ""
+        for index, group in enumerate(optimizer.param_groups):
+            if group.get("lr") is not None:
+                self._update[f"lr{suffix}" + (f"/group_{index}" if index else "")] = float(group["lr"])
+        gradients = [
+            p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None
+        ]
+        norm = torch.nn.utils.get_total_norm([g.coalesce().values() if g.is_sparse else g for g in gradients])
+        if trainer.scaler is not None and optimizer.defaults.get("fused"):  # It unscales inside its step.
+            norm = norm / trainer.scaler.get_scale()
+        self._update[f"train/grad_norm{suffix}"] = norm
 
     def after_update(self, stage: Stage) -> None:
         """Log the mean loss since the last time, on every `log_every_n_steps`-th update."""
-        if self._due(self.engine.trainer.global_step):
-            stage.ledger.settle()
-            self.clock.batch_done()  # Reading the loss has waited for the device.
+        if self._is_due(self.steps):
+            stage.totals.settle()
+            self.throughput.working += self.throughput.lap()  # Reading the loss has waited for the device.
             self._log_recent(stage, {})
 
     def _log_recent(self, stage: Stage, more: Mapping[str, float]) -> None:
-        trainer, figures = self.engine.trainer, {}
-        loss = stage.ledger.take_recent()
-        if loss is not None:
-            figures = {"train/loss": loss, **{name: float(value) for name, value in self._update.items()}}
-            figures |= self.clock.take(trainer.world_size)
-            if trainer.loggers:
-                figures |= self.engine.step_figures(stage.state)
-            trainer.progress_bar_metrics["train/loss"] = loss
+        trainer = self.trainer
+        details = {name: float(value) for name, value in self._update.items()}
+        details |= self.throughput.take(trainer.world_size)
+        details |= stage.step_metrics() if self._detailed and stage.totals.recent else {}
         self._update = {}
-        self._write(figures | dict(more))
+        processes = all_gather((stage.totals.take_recent(), details), trainer.world_size)
+        losses = {f"train/{name}": value for name, value in means(sums for sums, _ in processes).items()}
+        if "train/loss" in losses.keys() - self.own_keys:
+            trainer.progress_bar_metrics["train/loss"] = losses["train/loss"]
+        self.show({name: value for name, value in losses.items() if name != "train/loss"})
+        details = {**processes[0][1], **more}
+        if self._detailed:  # Timings differ from run to run, and come only on request.
+            self.show(
+                {k: v for k, v in details.items() if k in self._monitored or not k.startswith("speed/")}
+            )
+        self._write(losses | details)
 
-    def _write(self, figures: dict[str, float]) -> None:
-        trainer = self.engine.trainer
-        if figures:
-            trainer.logged_metrics.update({name: torch.tensor(value) for name, value in figures.items()})
+    def _write(self, metrics: Mapping[str, float]) -> None:
+        trainer = self.trainer
+        if metrics := {name: value for name, value in metrics.items() if name not in self.own_keys}:
+            trainer.logged_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
             for logger in trainer.loggers:
-                logger.log_metrics({**figures, "epoch": trainer.current_epoch}, self.step)
+                logger.log_metrics({**metrics, "epoch": trainer.current_epoch}, self.step)
                 logger.save()
 
-    def show(self, figures: Mapping[str, float]) -> None:
-        """Let callbacks and schedulers monitor these figures."""
-        tensors = {name: torch.tensor(value, device=self.engine.device) for name, value in figures.items()}
-        self.engine.trainer.callback_metrics.update(tensors)
+    def show(self, metrics: Mapping[str, float]) -> None:
+        """Let callbacks and schedulers monitor these values."""
+        device = self.trainer.lightning_module.device
+        self.trainer.callback_metrics.update({k: torch.tensor(v, device=device) for k, v in metrics.items()})
 
     def mid_epoch(self, stage: Stage) -> None:
         """Log training's meters so far, beside a validation inside an epoch."""
-        self._write({name: value for name, value in stage.figures().items() if name != "train/loss"})
+        meters = {name: value for name, value in stage.metrics().items() if not _is_loss(name)}
+        self.show(meters)
+        self._write(meters)
 
     def end_epoch(self, stage: Stage) -> None:
-        """Log an epoch. Its mean loss has a key of its own, so as not to kink the curve of recent losses."""
+        """Log an epoch. Its mean losses have their own keys, so as not to kink the curves of recent ones."""
         stage.pool()
-        figures = stage.figures()
-        self.show(figures)
-        if "train/loss" in figures:
-            figures["train/epoch_loss"] = figures.pop("train/loss")
-        self._log_recent(stage, figures)
-        board = self.board()
-        board.meters(stage)
-        self.engine.draw(board, stage.state)
+        metrics = stage.metrics()
+        renamed = {k.replace("/loss", "/epoch_loss", 1) if _is_loss(k) else k: v for k, v in metrics.items()}
+        self._log_recent(stage, renamed)
+        self.show(metrics)
+        stage.draw(Board(self.trainer, self.step))
 
     def end_evaluation(self, stages: list[Stage]) -> None:
         """Log a validation or a test through the Trainer, which returns and prints it."""
-        trainer, board = self.engine.trainer, self.board()
+        trainer, fitting = self.trainer, self.trainer.state.fn == "fit"
         for stage in stages:
             stage.pool()
-            figures = stage.figures()
-            loss = figures.get(f"{stage.prefix}loss", 0.0)
-            if trainer.state.fn == "fit" and not math.isfinite(loss):
+            metrics = {name: value for name, value in stage.metrics().items() if name not in self.own_keys}
+            loss = metrics.get(f"{stage.prefix}loss", 0.0)
+            if fitting and not math.isfinite(loss):
                 raise FloatingPointError(
                     f"{stage.prefix}loss is {loss} at step {trainer.global_step}; earlier checkpoints are "
                     "intact. Look for NaN in the validation data, or lower the learning rate."
                 )
-            for number, (name, value) in enumerate(figures.items()):
+            for number, (name, value) in enumerate(metrics.items()):
+                on_bar = fitting and number < _MOST_ON_THE_BAR // len(stages)
                 # Every process has the same value, so their maximum is that value.
-                on_bar = trainer.state.fn == "fit" and number < _MOST_ON_THE_BAR // len(stages)
-                self.engine.log(name, value, prog_bar=on_bar, sync_dist=True, reduce_fx="max")
-            board.meters(stage)
+                LightningModule.log(
+                    trainer.lightning_module, name, value, on_bar, sync_dist=True, reduce_fx="max"
+                )
+            stage.draw(Board(trainer, self.step))
 
-    def finish(self) -> None:
-        """End a run."""
-        trainer: Any = self.engine.trainer
-        validated, trained = (
-            [key for key in trainer.callback_metrics if key.startswith(stage)] for stage in ("val/", "train/")
-        )
-        will_test = getattr(trainer.datamodule, "feeds", {}).get("test")
-        keys = [*validated, *(key.replace("val/", "test/", 1) for key in validated if will_test), *trained]
-        self.board().hyperparameters(settings(self.engine), keys)
+
+def _is_loss(key: str) -> bool:
+    return key == "train/loss" or key.startswith("train/loss/")

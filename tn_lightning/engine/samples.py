@@ -7,12 +7,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from .._internal.signatures import signature as signature_of
 from .._internal.tree import tensors
 from .compiled import uncompiled
 
 
 def unpack(sample: Any) -> tuple[Any, Any]:
-    """Give a batch's input and its target, which is None where there is none."""
+    """Return a batch's input and its target, which is None where there is none."""
     if isinstance(sample, Mapping):
         if "input" in sample:
             return sample["input"], sample.get("target")
@@ -27,15 +28,25 @@ def unpack(sample: Any) -> tuple[Any, Any]:
         found = f"is a {type(sample).__name__}"
     raise TypeError(
         f'A sample must be {{"input": ..., "target": ...}} or an (input, target) pair, but this one {found}; '
-        "rearrange it in a transform or an on_sample hook. Several inputs go together under the one input."
+        "rearrange it in a transform or an on_sample hook. Several inputs go together under the one input, "
+        "and a model that computes its own loss takes flat batches with the criterion tnl.ModelLoss()."
     )
+
+
+def flat(sample: Any) -> Mapping[str, Any]:
+    """Return a batch whose fields are the network's keywords."""
+    if not isinstance(sample, Mapping):
+        raise TypeError(
+            f"With ModelLoss a batch is a mapping of the network's keywords, not a {type(sample).__name__}."
+        )
+    return sample
 
 
 def call(network: nn.Module, input: Any) -> Any:
     """Run the network, spreading a tuple or mapping over its arguments where they fit."""
     if isinstance(input, Tensor | PackedSequence):
         return network(input)
-    signature = inspect.signature(uncompiled(network).forward)
+    signature = signature_of(uncompiled(network).forward)
     if isinstance(input, Mapping) and _fits(signature, **input):
         return network(**input)
     if isinstance(input, tuple | list) and len(input) > 1 and _fits(signature, *input):
@@ -52,8 +63,8 @@ def _fits(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
 
 
 def count_rows(nest: Any) -> int:
-    """Give the length of the first tensor in a nest; a list of other things counts by its items."""
+    """Return the length of a nest's first tensor that has one; a list of other things counts its items."""
     if isinstance(nest, Tensor):
         return nest.shape[0] if nest.ndim else 1
-    found = tensors(nest)
-    return count_rows(found[0]) if found else len(nest)
+    rows = next((len(tensor) for tensor in tensors(nest) if tensor.ndim), None)
+    return rows if rows is not None else len(nest) if isinstance(nest, list) else 1

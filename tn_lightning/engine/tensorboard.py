@@ -1,22 +1,22 @@
 """Pictures, curves, text and hyperparameters for TensorBoard."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import Logger
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from tensorboard.compat.proto.event_pb2 import Event
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter, summary
+from torch.utils.tensorboard import summary
+from torchmetrics import Metric
 from torchmetrics.classification import MulticlassConfusionMatrix
 
-from .._internal import tensorboard as summaries
+from .._internal.tensorboard import add_event, forget_from, verbatim, writers
 from ..meters import ConfusionMeter, MultiLabelConfusionMeter
+from ..meters.plotting import confusion_figure
 from ..meters.report import MOST_CLASSES
-from .pictures import confusion_picture
-from .stage import Stage
 
 
 class Board:
@@ -28,13 +28,7 @@ class Board:
     def __init__(self, trainer: Trainer, step: int) -> None:
         self.trainer = trainer
         self.step = step
-        self.writers = [writer for logger in trainer.loggers if (writer := self.writer_of(logger))]
-
-    @staticmethod
-    def writer_of(logger: Logger) -> SummaryWriter | None:
-        """Give a logger's SummaryWriter, if it has one."""
-        writer = getattr(logger, "experiment", None)
-        return writer if isinstance(writer, SummaryWriter) else None
+        self.writers = writers(trainer)
 
     def __bool__(self) -> bool:
         return bool(self.writers)
@@ -44,10 +38,16 @@ class Board:
         for writer in self.writers:
             writer.add_image(tag, pixels, self.step, dataformats="HWC")
 
+    def figure(self, tag: str, figure: Figure) -> None:
+        """Add a matplotlib figure. `add_figure` would import pyplot, which sets a process's backend."""
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        self.image(tag, np.asarray(canvas.buffer_rgba())[..., :3])
+
     def text(self, tag: str, text: str) -> None:
         """Add text, to be shown as it is."""
         for writer in self.writers:
-            writer.add_text(tag, summaries.verbatim(text), self.step)
+            writer.add_text(tag, verbatim(text), self.step)
 
     def histogram(self, tag: str, values: Tensor) -> None:
         """Add a histogram of the finite values."""
@@ -56,19 +56,15 @@ class Board:
         for writer in self.writers if len(values) else ():
             writer.add_histogram(tag, values, self.step, bins=60)
 
-    def meters(self, stage: Stage) -> None:
-        """Draw a stage's confusion matrices and precision-recall curves. All processes must call this."""
-        if not self.trainer.loggers:
-            return
-        for name, meter in stage.state.meters.items():
+    def meters(self, prefix: str, meters: Mapping[str, Metric]) -> None:
+        """Draw confusion matrices and precision-recall curves. All processes must call this together."""
+        for name, meter in meters.items() if self.trainer.loggers else ():
             if isinstance(meter, ConfusionMeter | MultiLabelConfusionMeter | MulticlassConfusionMatrix):
                 matrix = meter.compute().float().cpu().numpy()
                 if self:
-                    self.image(
-                        stage.prefix + name, confusion_picture(matrix, getattr(meter, "class_names", None))
-                    )
+                    self.figure(prefix + name, confusion_figure(matrix, getattr(meter, "class_names", None)))
             elif callable(pr_counts := getattr(meter, "pr_counts", None)):
-                self._curves(stage.prefix + name, torch.stack([each.cpu() for each in pr_counts()], dim=1))
+                self._curves(prefix + name, torch.stack([each.cpu() for each in pr_counts()], dim=1))
 
     def _curves(self, tag: str, classes: Tensor) -> None:
         """Draw a curve for each class, or one for all together where they are many."""
@@ -83,13 +79,14 @@ class Board:
                     name, hits, false_alarms, rejections, misses, precision, recall, self.step, len(hits)
                 )
 
-    def hyperparameters(self, values: Mapping[str, Any], metrics: Sequence[str]) -> None:
-        """Enter the run in the HParams table, which shows the last values of the named curves."""
+    def hyperparameters(self, values: Mapping[str, bool | int | float | str]) -> None:
+        """Enter the run in the HParams table."""
+        # TensorBoard takes its columns from one run's `experiment` record, and without any, from all runs.
+        _, session, _ = summary.hparams(dict(values), {})
         for writer in self.writers:
-            for part in summary.hparams(dict(values), dict.fromkeys(metrics, 0)):
-                summaries.add_event(writer, Event(summary=part))
+            add_event(writer, Event(summary=session))
 
     def forget_from(self, step: int) -> None:
         """Have TensorBoard drop what an interrupted run wrote from `step` on."""
         for writer in self.writers:
-            summaries.forget_from(writer, step)
+            forget_from(writer, step)

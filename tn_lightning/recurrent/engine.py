@@ -1,26 +1,23 @@
 """The engine for truncated backpropagation through time."""
 
-import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import Metric
 
-from .._internal.tree import map_tensors, replace_tensors, tensors
+from .._internal.tree import map_tensors, replace_tensors
 from ..engine import OptimEngine, State
-from ..engine.criteria import counted
-from ..engine.stage import MeterInput
-from ..engine.tensorboard import Board
+from ..engine.criteria import ignore_index
+from ..engine.loss import Criterion
+from ..engine.meter_inputs import MeterInput
+from ..engine.optim import OptimizerFactory, SchedulerFactory
+from ..engine.schedulers import Interval
 from .carry import Carry
 from .check import check_network, trial
 from .chunk import Chunk
-from .lanes import per_sequence, redeal
-from .loader import SequenceFeed
-from .picture import schedule_picture
+from .stage import RecurrentStage
 from .state import RecurrentState
 
 
@@ -43,20 +40,22 @@ class TBPTTEngine(OptimEngine):
     """
 
     state_class = RecurrentState
+    stage_class = RecurrentStage
 
     def __init__(
         self,
         network: nn.Module,
-        criterion: Callable[..., Tensor] | None = None,
-        optimizer: Callable[..., Optimizer] = torch.optim.Adam,
+        criterion: Criterion | None = None,
+        optimizer: OptimizerFactory | Sequence[OptimizerFactory] = torch.optim.Adam,
         *,
         boundary: Literal["detach", "reset"] = "detach",
         cuda_graph: bool = False,
         lr: float | None = None,
-        scheduler: Callable[..., LRScheduler] | None = None,
-        scheduler_interval: Literal["step", "epoch"] | None = None,
+        scheduler: SchedulerFactory | None = None,
+        scheduler_interval: Interval | None = None,
         monitor: str | None = None,
         meters: Mapping[str, Metric] | None = None,
+        val_meters: Mapping[str, Metric] | None = None,
         meter_inputs: Mapping[str, MeterInput] | None = None,
     ) -> None:
         super().__init__(
@@ -68,21 +67,18 @@ class TBPTTEngine(OptimEngine):
             scheduler_interval=scheduler_interval,
             monitor=monitor,
             meters=meters,
+            val_meters=val_meters,
             meter_inputs=meter_inputs,
         )
         self.boundary = self.hparams["boundary"] = Carry(network, boundary).boundary
         self.cuda_graph = cuda_graph
         self._checked = False
-        self._filled = self._computed = 0
 
     def new_stage(self, name: str, dataset: str) -> Any:
         stage = super().new_stage(name, dataset)
         carrier = Carry(self.network, self.boundary, cuda_graph=self.cuda_graph and name == "train")
         stage.state.carrier = carrier  # type: ignore[attr-defined]
         return stage
-
-    def on_train_end(self) -> None:
-        self.conductor.training.state.carrier.release()  # type: ignore[attr-defined]
 
     def run_network(self, state: Any) -> None:
         chunk, carrier = state.sample, state.carrier
@@ -100,9 +96,6 @@ class TBPTTEngine(OptimEngine):
         if state.evaluation == 0:
             state.incoming = carrier.state
             state.output = carrier(chunk)
-            if state.training:
-                self._filled += int((chunk["sequence_id"] >= 0).count_nonzero())
-                self._computed += chunk["sequence_id"].numel()
         else:
             outgoing, carrier.state = carrier.state, state.incoming
             state.output = carrier(chunk)
@@ -110,47 +103,24 @@ class TBPTTEngine(OptimEngine):
 
     def select_scored(self, state: State) -> Any:
         target = state.sample["target"]
-        host = self.host_copies.of(target)
-        keep = self.host_copies.of(state.sample["mask"]).cpu()
-        if (wanted := counted(self.criterion, host)) is not None:
-            keep = keep & wanted.reshape(*keep.shape, -1).any(2).cpu()
+        host = self.host_copy(target)
+        keep = self.host_copy(state.sample["mask"]).cpu()
+        if (ignored := ignore_index(self.criterion, state.output, host)) is not None:
+            keep = keep & (host != ignored).reshape(*keep.shape, -1).any(2).cpu()
         rows = None if keep.all() else keep.flatten().nonzero()[:, 0]
 
         def select(tensor: Tensor) -> Tensor:
             if tensor.ndim == 0:
                 return tensor
             flat = tensor.flatten(0, 1)
-            return flat if rows is None else flat.index_select(0, rows.to(flat.device, non_blocking=True))
+            return (
+                flat
+                if rows is None
+                else flat.index_select(0, rows.to(flat.device, non_blocking=flat.is_cuda))
+            )
 
         state.scored = map_tensors(select, state.output), map_tensors(select, target)
         return state.scored[1] if host is target else select(host)
 
     def prediction(self, state: State) -> dict[str, Any]:
         return {"output": state.output, "sequence_id": state.sample["sequence_id"]}
-
-    def merge_predictions(self, loader: Any, parts: list[list[Any]]) -> list[Any]:
-        return per_sequence([chunk for part in parts for chunk in part], getattr(loader, "sequences", 0))
-
-    def step_figures(self, state: Any) -> dict[str, float]:
-        figures = {"train/lane_fill": self._filled / self._computed} if self._computed else {}
-        self._filled = self._computed = 0
-        if carried := [each.float() for each in tensors(state.carry)]:
-            lanes = carried[0].shape[-2]
-            figures["train/state_norm"] = float(torch.nn.utils.get_total_norm(carried)) / lanes**0.5
-        return figures
-
-    def draw(self, board: Board, state: State) -> None:
-        feed = self.trainer.train_dataloader
-        if board and isinstance(feed, SequenceFeed):
-            board.image("train/lane_schedule", schedule_picture(feed.lanes(state.epoch), feed.module.chunk))
-            if callable(sample_text := getattr(feed.module, "sample_text", None)):
-                lines = sample_text(self.network).splitlines()
-                board.text("generated", "\n".join(textwrap.fill(line, 100) for line in lines))
-
-    def save_carried(self, state: Any) -> list[Tensor]:
-        return [each.cpu() for each in state.saved_tensors or tensors(state.carry)]
-
-    def load_carried(self, state: Any, parts: list[list[Tensor]]) -> None:
-        # Only the tensors are saved, since their container may be any class. A trial run shows it again.
-        own = redeal(parts, self.global_rank, self.trainer.world_size)
-        state.saved_tensors = [each.to(self.device) for each in own] or None
