@@ -67,3 +67,4 @@ from .recurrent.layers import scan as scan
 from .recurrent.lstm import LSTMBackend as LSTMBackend
 from .recurrent.splitting import SplitInTime as SplitInTime
 from .recurrent.state import RecurrentState as RecurrentState
+from .runs.trained import load as load

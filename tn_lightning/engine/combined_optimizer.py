@@ -32,7 +32,7 @@ class CombinedOptimizer(Optimizer):
     def _follow(self) -> None:
         self.param_groups = [group for each in self.optimizers for group in each.param_groups]
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for optimizer in self.optimizers:

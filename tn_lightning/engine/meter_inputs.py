@@ -8,8 +8,8 @@ from torchmetrics import Metric
 
 from .._internal.tree import map_tensors
 from ..meters import ClassErrorMeter, ConfusionMeter, PerplexityMeter
-from ..meters.report import reads
-from .criteria import class_axis, ignore_index
+from ..meters.report import assume_logits, reads
+from .criteria import class_axis, ignore_index, takes_logits
 from .state import State
 
 MeterInput = str | int | Callable[[Any], tuple[Any, ...]]
@@ -51,6 +51,9 @@ class MeterInputs:
         self._choices, self._host_copy = choices, host_copy
         self._reads: dict[str, str] = {}
         self._class_axes: dict[str, int] = {}
+        if (logits := takes_logits(state.criterion)) is not None:
+            for name in state.meters.keys() - choices.keys():
+                assume_logits(state.meters[name], logits)
 
     def updates(self, state: State) -> list[Update]:
         """Return each meter that has something to read in the state's batch, with its arguments."""

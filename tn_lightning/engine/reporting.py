@@ -90,7 +90,7 @@ class Reporter:
         for logger in trainer.loggers:
             if not writer_of(logger):
                 logger.log_hyperparams(settings)
-        if resumed:
+        if resumed and self.steps:
             board.forget_from(self.steps)
         board.hyperparameters(settings)
 
