@@ -17,7 +17,8 @@ def run_kernel(
     state = [each.contiguous() for each in state]
     kernel, hx = (torch.lstm, state) if isinstance(call, LSTMCall) else (torch.gru, state[0])
     biased, layers = call.weights[0].bias_ih is not None, len(call.weights) // call.directions
-    training = torch.is_grad_enabled() or call.dropout > 0
+    # A trace must be the same with and without gradients.
+    training = torch.is_grad_enabled() or call.dropout > 0 or torch.jit.is_tracing()
     options = call.flat_weights(), biased, layers, call.dropout, training, call.bidirectional
     if batch_sizes is None:
         return kernel(input, hx, *options, False)  # type: ignore[operator]
