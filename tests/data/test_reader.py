@@ -1,7 +1,8 @@
-"""Randomness follows from the seed, the epoch and the place, and from nothing else."""
+"""Randomness follows from the seed, the epoch and the position, and from nothing else."""
 
 import asyncio
 import random
+import threading
 
 import cloudpickle
 import numpy as np
@@ -10,9 +11,9 @@ import torch
 
 import tn_lightning as tnl
 from tests.data.helpers import DRAWS, global_state, numbered, seed_globals
-from tn_lightning._internal.generators import global_generators
 from tn_lightning._internal.rng import derive_seed
 from tn_lightning.data.reader import EpochReader
+from tn_lightning.testing import check_resume
 
 ZEROS = tnl.TensorDataset(torch.zeros(12, dtype=torch.float64))
 
@@ -39,9 +40,6 @@ class Drawing:
 
     def __getitem__(self, index):
         return self.draw()
-
-    def __getitems__(self, indices):
-        return [self.draw() for _ in indices]
 
 
 class Awaiting(tnl.Dataset):
@@ -98,13 +96,61 @@ def test_a_draw_that_only_some_samples_make_is_seeded_too(kind, spare):
     assert results[0][6] == 6.5
 
 
-def test_samples_are_loaded_once_and_a_quiet_source_is_not_seeded(monkeypatch):
+def test_a_source_that_first_draws_late_is_read_once():
     calls = []
-    epoch(tnl.ListDataset(range(12), lambda i: calls.append(i) or random.random()), 4)
+
+    def load(index):
+        calls.append(index)
+        return random.random() if index >= 4 else 0.0
+
+    epoch(tnl.ListDataset(range(12), load), 4)
     assert calls == list(range(12))
-    reader = EpochReader(tnl.ListDataset(range(12), lambda _: torch.initial_seed()), 0, 0)
-    assert reader.batch(np.arange(4), 0)[0] != torch.initial_seed()
-    assert reader.batch(np.arange(4), 4).tolist() == [torch.initial_seed()] * 4
+
+
+def test_another_thread_may_draw_during_a_batched_transform():
+    def tanh(x):
+        thread = threading.Thread(target=random.random)
+        thread.start()
+        thread.join()
+        return x.tanh()
+
+    assert epoch(ZEROS.transform(tanh, batched=True), 4) == [0] * 12
+
+
+def test_an_in_memory_stack_does_not_pay_for_numpys_and_pythons_states(monkeypatch):
+    stack = ZEROS.shuffle().split({"a": 8, "b": 4})["a"].transform(torch.tanh, batched=True)
+    monkeypatch.setattr(np.random, "get_state", None)
+    monkeypatch.setattr(random, "getstate", None)
+    assert epoch(stack, 4) == [0] * 8
+
+
+def test_a_source_with_getitems_is_asked_and_seeded_once_for_each_batch():
+    calls = []
+
+    class Batching(Drawing):
+        def __getitems__(self, indices):
+            calls.append(indices)
+            return [self.draw() for _ in indices]
+
+    dataset = Batching(random.random)
+    whole = epoch(dataset, 6)
+    assert calls == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10, 11]]
+    assert epoch(dataset, 6, start=6) == whole[6:]
+    assert len({*whole, *epoch(dataset, 6, number=1)}) == 24
+
+
+def test_the_draws_are_those_of_the_first_release():
+    def noise(x):
+        return x + int(torch.randint(100, ())) + 100 * np.random.randint(100) + 10**4 * random.randrange(100)
+
+    loaded = tnl.ListDataset([0, 0, 0], noise)
+    stack = (loaded + tnl.TensorDataset(torch.zeros(3).long()).transform(noise)).shuffle(seed=1)
+    batched = stack.transform(noise).transform(noise, batched=True, random=True).batch(3).transform(noise)
+    reader = EpochReader(batched, 5, 2)
+    assert [reader.sample(i, i, lazy=False).tolist() for i in range(2)] == [
+        [1334407, 766826, 1437368],
+        [2243045, 3058079, 2544603],
+    ]
 
 
 def test_samples_inside_batches_draw_by_their_own_place():
@@ -115,17 +161,29 @@ def test_samples_inside_batches_draw_by_their_own_place():
 
 @pytest.mark.parametrize("kind", DRAWS)
 @pytest.mark.parametrize("batch_first", [False, True])
-def test_a_batched_transform_must_declare_its_draws(kind, batch_first):
-    def read(declared, place):
+def test_a_batched_transform_is_seeded_for_each_batch(kind, batch_first):
+    def read(declared, position):
         source = ZEROS.batch(4) if batch_first else ZEROS
         dataset = source.transform(lambda x: x + DRAWS[kind](), batched=True, random=declared)
-        return EpochReader(dataset, 0, 0).batch(np.arange(2), place).tolist()
+        return EpochReader(dataset, 0, 0).batch(np.arange(2), position).tolist()
 
     before = global_state()
     assert read(True, 0) == read(True, 0) != read(True, 4)
-    with pytest.raises(ValueError, match="random=True"):
-        read(False, 0)
+    if kind == "torch":
+        assert read(False, 0) == read(True, 0)
     assert global_state() == before
+
+
+@pytest.mark.parametrize(("kind", "workers"), [("torch", 0), ("numpy", 1)])
+def test_undeclared_draws_of_a_batched_transform_are_new_each_epoch_and_survive_a_resume(kind, workers):
+    def data():
+        points = tnl.TensorDataset({"input": torch.zeros(4, 1), "target": torch.ones(4, 1)})
+        noisy = points.transform(lambda x: x + DRAWS[kind](), "input", batched=True)
+        return tnl.DataModule(train=noisy, batch_size=2, num_workers=workers, seed=0)
+
+    loader = data().train_dataloader()
+    assert len({batch["input"][0].item() for _ in range(2) for batch in loader}) == 4
+    check_resume(lambda: (tnl.SGDEngine(torch.nn.Linear(1, 1), torch.nn.MSELoss(), lr=0.1), data()))
 
 
 def test_an_error_names_the_sample_and_restores_the_generators():
@@ -144,16 +202,6 @@ def test_another_numpy_bit_generator():
         assert np.random.rand() == np.random.RandomState(np.random.PCG64(0)).rand()
     finally:
         np.random.set_bit_generator(usual)
-
-
-@pytest.mark.parametrize("count", [1, 312, 624])
-def test_the_cheap_marks_see_any_number_of_draws(count):
-    for generator, kind in zip(global_generators(), ["torch", "numpy", "python"], strict=False):
-        mark = generator.mark()
-        assert generator.mark() == mark
-        for _ in range(count):
-            DRAWS[kind]()
-        assert generator.mark() != mark
 
 
 def test_a_sample_is_a_view_of_its_source():
@@ -183,6 +231,5 @@ def test_draws_on_a_gpu_are_seeded_and_restored():
     assert read(True, 0) == read(True, 0) != read(True, 4)
     per_sample = ZEROS.to("cuda").transform(torch.rand_like)
     assert epoch(per_sample, 1) == epoch(per_sample, 12)
-    with pytest.raises(ValueError, match="random=True"):
-        read(False, 0)
+    assert read(False, 0) == read(True, 0)
     assert torch.cuda.get_rng_state().equal(before)

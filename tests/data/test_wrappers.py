@@ -96,18 +96,6 @@ def test_a_transform_that_works_in_place_leaves_the_source_alone(source, batched
     assert_same(dataset[:], numbered()[:])
 
 
-@pytest.mark.parametrize("zeros", [torch.zeros, np.zeros])
-def test_a_long_series_is_lent_to_a_transform_which_must_not_edit_it(zeros):
-    series = zeros(10**6)
-    source = tnl.TableDataset([{"input": series}])
-    assert source.transform(lambda x: x, "input")[0]["input"] is series
-    edited = source.transform(lambda x: x.__iadd__(1), "input")
-    assert edited[:]["input"].max() == 1
-    assert not series.any()
-    with pytest.raises(RuntimeError, match="edited a long series in place"):
-        edited[0]
-
-
 def test_a_batched_transform_that_drops_rows_cannot_be_cut_into_samples():
     with pytest.raises(ValueError, match="field 'input' has no rows"):
         numbered().transform(lambda batch: {"input": batch["input"].sum()}, batched=True)[0]

@@ -7,47 +7,70 @@ import torch
 from torch import Tensor
 
 ARRAYS = (Tensor, np.ndarray)
-NUMBERS = (int, float, complex, np.number, np.bool_)
 
-# Above this size an array counts as a long series, which is handed on as a view rather than read.
 SMALL_BYTES = 1 << 20
+"""Up to this size, copying an array costs less than mapping or sharing it."""
 
-IN_NUMPY = {
-    *(torch.bool, torch.uint8, torch.uint16, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.float16, torch.float32, torch.float64),
-}
+_NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
+
+
+class MaskedError(ValueError):
+    """A NumPy masked array has entries without a value."""
 
 
 def is_numeric(value: Any) -> bool:
-    """Tell whether a tensor can hold the value."""
+    """Return whether a tensor can hold the value."""
     while isinstance(value, list) and value:
         value = value[0]
-    return (
-        value.dtype.kind in "biufc"
-        if isinstance(value, np.ndarray)
-        else isinstance(value, (Tensor, *NUMBERS))
-    )
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biufc"
+    return isinstance(value, Tensor | int | float | complex | np.number | np.bool_)
 
 
 def as_array(values: Any) -> np.ndarray:
-    """Give a tensor on any device, a list or an array as a NumPy array."""
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    """Return a tensor on any device, a list or an array as a NumPy array; bfloat16 becomes float32.
+
+    Raises:
+        MaskedError: If an entry is masked, since NumPy would pass on whatever lies under the mask.
+    """
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, Tensor):
+        unknown = values.is_floating_point() and values.dtype not in _NUMPY_FLOATS
+        return (values.float() if unknown else values).numpy(force=True)
+    if _has_masked_entry(values):
+        raise MaskedError(
+            "A masked array has masked entries, which a tensor cannot leave out. Drop them, or give them a "
+            "value with `array.filled(value)`."
+        )
+    return np.asarray(values)
 
 
-def as_tensor(array: np.ndarray) -> Tensor:
-    """Share an array's memory where torch can, and copy it where not."""
-    shareable = array.flags.writeable and array.dtype.isnative and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if shareable else array.astype(array.dtype.newbyteorder("="), order="C"))
+def as_tensor(values: Any) -> Tensor:
+    """Return numbers as a tensor, which shares an array's memory where torch can.
 
-
-def to_tensor(value: Any) -> Tensor:
-    """Convert a numeric value; Python's floats become float64, as they do in torch's DataLoader."""
-    return value if isinstance(value, Tensor) else as_tensor(np.asarray(value))
+    Python's floats become float64, as they do in torch's DataLoader.
+    """
+    if isinstance(values, Tensor):
+        return values
+    array = as_array(values)
+    if array.flags.writeable:
+        try:
+            return torch.from_numpy(array)
+        except ValueError:  # torch has neither negative strides nor a foreign byte order.
+            pass
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:
-    """Give a tensor's elements, in order, as an array of bytes."""
-    if tensor.dtype in IN_NUMPY:
+    """Return a tensor's elements, in order, as an array of bytes."""
+    if not tensor.is_floating_point() or tensor.dtype in _NUMPY_FLOATS:
         return tensor.numpy(force=True).ravel().view(np.uint8)
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(tensor.detach().reshape(-1))
-    return flat.view(torch.uint8).numpy() if len(flat) else np.empty(0, np.uint8)
+    return raw_bytes(tensor.detach().view(torch.int16 if tensor.itemsize == 2 else torch.uint8))
+
+
+def _has_masked_entry(values: Any) -> bool:
+    if not isinstance(values, list | tuple):
+        return np.ma.isMaskedArray(values) and np.ma.is_masked(values)
+    suspect = any(issubclass(kind, np.ma.MaskedArray | list | tuple) for kind in set(map(type, values)))
+    return suspect and any(map(_has_masked_entry, values))

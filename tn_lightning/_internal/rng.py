@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from .generators import global_generators
+_CPU = torch.device("cpu")
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -20,7 +20,7 @@ def derive_seed(*parts: int | str) -> int:
 
 
 def default_seed() -> int:
-    """Give the seed of `lightning.seed_everything`, or 0: a value that all processes of a run agree on."""
+    """Return the seed of `lightning.seed_everything`, or 0: a value that all processes of a run agree on."""
     return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
@@ -29,22 +29,19 @@ def fresh_seed() -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators for a block, and put their states back afterwards."""
-    generators = global_generators()
-    before = [generator.save(generator.mark()) for generator in generators]
-    try:
-        for number, generator in enumerate(generators):
-            generator.seed(derive_seed(seed, number) & 0xFFFFFFFF)
-        yield
-    finally:
-        for generator, saved in zip(generators, before, strict=True):
-            generator.restore(saved)
+def torch_generators() -> dict[int, torch.Generator]:
+    """Return torch's global generators by their numbers in `seeders`: the CPU's, and CUDA's once in use."""
+    on_cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return {0: torch.default_generator, **dict(enumerate(on_cuda, 3))}
+
+
+def seeders() -> dict[int, Callable[[int], object]]:
+    """Return each global generator's function of a 32-bit seed, by a number that never changes."""
+    return {1: np.random.seed, 2: random.seed} | {n: g.manual_seed for n, g in torch_generators().items()}
 
 
 def capture(device: torch.device) -> dict[str, Any]:
-    """Give the states of torch, NumPy and `random`, and of the device's generator."""
+    """Return the states of torch, NumPy and `random`, and of the device's generator."""
     numpy: dict[str, Any] = dict(np.random.get_state(legacy=False))
     numpy["state"] = {key: np.asarray(value).tolist() for key, value in numpy["state"].items()}
     states = {"torch": torch.get_rng_state(), "numpy": numpy, "python": random.getstate()}
@@ -54,7 +51,7 @@ def capture(device: torch.device) -> dict[str, Any]:
 
 
 def restore(states: dict[str, Any], device: torch.device) -> None:
-    """Put back what `capture` gave."""
+    """Put back what `capture` returned."""
     torch.set_rng_state(states["torch"])
     np.random.set_state(states["numpy"])
     random.setstate(states["python"])
@@ -62,9 +59,34 @@ def restore(states: dict[str, Any], device: torch.device) -> None:
         torch.get_device_module(device).set_rng_state(states[device.type], device)
 
 
+def save_point() -> Callable[[], None]:
+    """Return a function that puts all global generators back where they are now."""
+    host = capture(_CPU)
+    on_cuda = [(each, each.get_state()) for number, each in torch_generators().items() if number]
+
+    def go_back() -> None:
+        restore(host, _CPU)
+        for generator, state in on_cuda:
+            generator.set_state(state)
+
+    return go_back
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block, and put their states back afterwards."""
+    go_back = save_point()
+    try:
+        for number, seed_one in seeders().items():
+            seed_one(derive_seed(seed, number) & 0xFFFFFFFF)
+        yield
+    finally:
+        go_back()
+
+
 def drawn_on_the_host(states: dict[str, Any]) -> bool:
-    """Tell whether torch on the CPU, NumPy or `random` has drawn since `capture` gave these states."""
-    now = capture(torch.device("cpu"))
+    """Return whether torch on the CPU, NumPy or `random` has drawn since `capture` returned these states."""
+    now = capture(_CPU)
     return not now.pop("torch").equal(states["torch"]) or any(now[name] != states[name] for name in now)
 
 

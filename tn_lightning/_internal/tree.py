@@ -52,7 +52,7 @@ def rebuild(nest: Any, values: Iterable[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any, split: Callable[[Any], Children] = children) -> Any:
-    """Return the same structure with `function` applied to each leaf; `split` tells containers from leaves."""
+    """Return the same structure with `function` applied to each leaf. `split` opens containers."""
     if isinstance(nest, Tensor):
         return function(nest)
     if type(nest) is dict:

@@ -8,8 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .._internal.messages import suggest
-from ..data.dataset import Dataset, as_dataset
-from ..data.verbs import Verbs
+from ..data.dataset import VERBS, Dataset, as_dataset
 from ..kinds import KINDS
 from .errors import ConfigError, blame
 from .factories import config_signature, factory
@@ -19,8 +18,6 @@ from .nodes import REFERENCE, Builder, Node
 from .signatures import LISTS, MAPPINGS, SCALARS, Signature, Slot
 from .tree import CLASS, is_object, join, leaves, normalised
 from .values import convert, type_name, untyped
-
-VERBS = [name for name in vars(Verbs) if not name.startswith("_")]
 
 
 def resolve(written: Any, slot: Slot, key: str) -> Node:

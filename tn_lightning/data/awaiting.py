@@ -5,15 +5,15 @@ import functools
 import os
 import threading
 import types
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-from .seeding import Read
+from .request import ReadRequest
 
 
 @functools.cache
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """Give this process's loop.
+    """Return this process's loop.
 
     It lasts, since connections and semaphores are bound to the loop that first used them, and it has a
     thread of its own, since the caller's may be running a loop already, as in a notebook.
@@ -23,21 +23,22 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def await_each(get: Callable[[int], Coroutine], indices: Sequence[int], read: Read, stage: int) -> list[Any]:
+def await_each(get: Callable[[int], Coroutine], request: ReadRequest, layer: int) -> list[Any]:
     """Start `get` for every index before waiting for any."""
-    seed_for = read.draws.seeder(stage) if read.draws else None
+    indices = request.indices.tolist()
+    seed_for = request.seeding.seeder(layer) if request.seeding else None
 
-    async def one(position: int) -> Any:
+    async def one(row: int) -> Any:
         try:
             if seed_for is None:
-                return await get(indices[position])
-            return await _seed_each_step(get(indices[position]), seed_for, int(read.places[position]))
+                return await get(indices[row])
+            return await _seed_each_step(get(indices[row]), seed_for, request.positions.item(row))
         except Exception as error:
-            error.add_note(f"Raised while reading the source's sample at index {indices[position]}.")
+            error.add_note(f"Raised while reading the source's sample at index {indices[row]}.")
             raise
 
     async def everything() -> list[Any]:
-        tasks = [asyncio.ensure_future(one(position)) for position in range(len(indices))]
+        tasks = [asyncio.ensure_future(one(row)) for row in range(len(indices))]
         try:
             return await asyncio.gather(*tasks)
         finally:
@@ -53,13 +54,13 @@ def await_each(get: Callable[[int], Coroutine], indices: Sequence[int], read: Re
 
 
 @types.coroutine
-def _seed_each_step(coroutine: Coroutine, seed_for: Callable[[int], None], place: int) -> Generator:
+def _seed_each_step(coroutine: Coroutine, seed_for: Callable[[int], None], position: int) -> Generator:
     """Seed whenever the coroutine resumes, so that the order in which answers arrive changes no draw."""
     resume: Callable[[Any], Any] = coroutine.send
     value = None
     while True:
-        seed_for(place)
-        place += 0x5BD1E995
+        seed_for(position)
+        position += 0x5BD1E995
         try:
             waiting_for = resume(value)
         except StopIteration as finished:

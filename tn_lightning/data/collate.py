@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import ARRAYS, as_tensor, is_numeric, to_tensor
-from .nests import Column, field_name, fields, rebuild
+from .._internal.arrays import ARRAYS, MaskedError, as_tensor, is_numeric
+from .._internal.tree import rebuild
+from .nests import Column, field_name, fields
 
 Merge = Callable[[list[Any]], Any]
 
@@ -64,13 +64,11 @@ def _zip(join: Callable[[Sequence[Any], tuple], Any], nests: Sequence[Any], path
 
 
 def _columns(nests: Sequence[Any], path: tuple) -> dict[Any, Sequence[Any]] | None:
-    """Give each field's values, or None if the nests are leaves."""
+    """Return each field's values, or None if the nests are leaves."""
     pairs = fields(nests[0])
     if pairs is None:
         return None
     try:
-        if type(nests[0]) is tuple and set(map(type, nests)) == {tuple}:
-            return dict(enumerate(zip(*nests, strict=True)))
         if len(set(map(len, nests))) == 1:
             return {key: [nest[key] for nest in nests] for key, _ in pairs}
     except (KeyError, TypeError, IndexError, ValueError):
@@ -87,12 +85,10 @@ def stack(values: Sequence[Any], path: tuple = ()) -> Any:
     """Stack the values of one field."""
     first = values[0]
     try:
-        if type(first) is int:
-            return torch.from_numpy(np.array(values))
         if isinstance(first, Tensor):
             return torch.stack(values)  # type: ignore[arg-type]
         if is_numeric(first):
-            return as_tensor(np.array(values))
+            return as_tensor(values)
         if set(map(type, values)) == {str} or not any(map(is_numeric, values)):
             return Column(values)
     except (RuntimeError, TypeError, ValueError):
@@ -102,7 +98,10 @@ def stack(values: Sequence[Any], path: tuple = ()) -> Any:
         if not is_numeric(value) and not (isinstance(value, list) and not value):
             raise TypeError(f"Cannot batch {field_name(path)}: it holds both numbers and {value!r:.60}.")
     try:
-        tensors = [to_tensor(value) for value in values]
+        tensors = [as_tensor(value) for value in values]
+    except MaskedError as error:
+        error.add_note(f"Raised while batching {field_name(path)}.")
+        raise
     except ValueError as error:
         raise RaggedError(f"Cannot batch {field_name(path)}: its nested lists differ in length.") from error
     _check_shapes([tensor.shape for tensor in tensors], path)
@@ -113,7 +112,7 @@ def _cat(parts: Sequence[Any], path: tuple) -> Any:
     if not all(isinstance(part, ARRAYS) and is_numeric(part) for part in parts):
         return stack([value for part in parts for value in part], path)
     _check_shapes([part.shape[1:] for part in parts], path)
-    return torch.cat([to_tensor(part) for part in parts])
+    return torch.cat([as_tensor(part) for part in parts])
 
 
 def _check_shapes(shapes: Sequence[Sequence[int]], path: tuple) -> None:

@@ -13,7 +13,7 @@ Indices = Sequence[int] | np.ndarray | Tensor
 
 
 def check_indices(indices: Indices, dataset: Sized) -> np.ndarray:
-    """Give indices into the dataset as an int64 array, with negative ones counted from the end."""
+    """Return indices into the dataset as an int64 array, with negative ones counted from the end."""
     array, size, name = as_array(indices), len(dataset), type(dataset).__name__
     if array.size == 0:
         raise ValueError(f"{name}: a batch needs at least one index.")
@@ -29,24 +29,24 @@ def check_indices(indices: Indices, dataset: Sized) -> np.ndarray:
 
 
 def index_type(size: int) -> type[np.signedinteger]:
-    """Give the type in which to keep indices below `size`: 4 bytes each where that is enough."""
+    """Return the type in which to keep indices below `size`: 4 bytes each where that is enough."""
     return np.int32 if size <= 2**31 else np.int64
 
 
 def permutation(size: int, seed: int) -> np.ndarray:
-    """Give 0 to `size` - 1 in an order that follows from the seed."""
+    """Return 0 to `size` - 1 in an order that follows from the seed."""
     order = np.arange(size, dtype=index_type(size))
     stable_generator(seed).shuffle(order)
     return order
 
 
 def stable_generator(seed: int) -> np.random.RandomState:
-    """Give NumPy's older kind of generator, whose draws no release may change: a split must not move."""
+    """Return NumPy's older kind of generator, whose draws no release may change: a split must not move."""
     return np.random.RandomState([seed & 0xFFFFFFFF, seed >> 32])
 
 
 def check_count(owner: str, name: str, value: Any, least: int = 0) -> int:
-    """Give an argument that must be a whole number as an int."""
+    """Return an argument that must be a whole number as an int."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{owner}: `{name}` must be a whole number; got {value!r}.")
     if value < least:

@@ -16,7 +16,7 @@ class _Bar(tqdm):
 
 
 def bar(description: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm | None:
-    """Give a bar that appears once the work has taken a while, or None away from a terminal."""
+    """Return a bar that appears once the work has taken a while, or None away from a terminal."""
     if sys.stderr is None or not sys.stderr.isatty():
         return None
     return _Bar(items, desc=description, delay=DELAY_SECONDS, leave=False, unit=" samples", **options)

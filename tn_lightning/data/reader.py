@@ -1,17 +1,21 @@
-"""A dataset as one epoch sees it."""
+"""A dataset as one epoch sees it, and the state that a resume needs of it."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._internal.rng import derive_seed
-from .dataset import as_dataset
-from .seeding import Draws, Read
-from .wrappers.base import pinned
+from .dataset import Dataset, as_dataset
+from .request import Form, ReadRequest
+from .seeding import Seeding
+from .wrappers.base import IndexMap, WrapperDataset, is_traceable, maps_indices, only_picks, pinned
+from .wrappers.concat import ConcatDataset
+from .wrappers.split import Part
 
 
 class EpochReader:
-    """Reads a dataset so that all randomness follows from the seed, the epoch and the place in the epoch.
+    """Reads a dataset so that all randomness follows from the seed, the epoch and the position in the epoch.
 
     Reading leaves the caller's global random state as it was. Indices are trusted to be in range.
 
@@ -19,28 +23,74 @@ class EpochReader:
         dataset: Any map-style dataset. It is not changed, and later changes to its wrappers are not seen.
         seed: The run's seed.
         epoch: The epoch's number.
-        redraw: Draw balanced and resampled samples again for this epoch, and deal shuffled samples into new
-            batches. That takes time in proportion to the samples, and changes neither the length nor the
-            members of a split. Without it, index i is the user's `dataset[i]`, as evaluation needs.
+        redraw: Read `dataset.for_epoch(...)`, in which balanced and resampled samples are drawn again and
+            shuffled samples are dealt into new batches. That takes time in proportion to the samples, and
+            changes neither the length nor the members of a split. Without it, index i is the user's
+            `dataset[i]`, as evaluation needs.
     """
 
     def __init__(self, dataset: Any, seed: int, epoch: int, *, redraw: bool = True) -> None:
         dataset = as_dataset(dataset)
-        self.dataset = dataset._for_epoch(derive_seed(seed, epoch, "members")) if redraw else pinned(dataset)
+        self.dataset = dataset.for_epoch(derive_seed(seed, epoch, "members")) if redraw else pinned(dataset)
         self._seed = derive_seed(seed, epoch, "places")
-        self._uses: dict[int, set[int]] = {}
 
     def __len__(self) -> int:
         return self.dataset.size()
 
-    def batch(self, indices: np.ndarray, first_place: int) -> Any:
-        """Give one collated batch, whose samples stand at consecutive places from `first_place`."""
-        draws = Draws(self._seed, self._uses)
-        read = Read(draws, np.arange(first_place, first_place + len(indices)))
-        return draws.run(self.dataset._read_batch, np.asarray(indices, np.int64), read)
+    def batch(self, indices: np.ndarray, first_position: int) -> Any:
+        """Return one collated batch, whose samples stand at consecutive positions from `first_position`."""
+        return self._read(indices, first_position, "batch")
 
-    def sample(self, index: int, place: int, *, lazy: bool = True) -> Any:
-        """Give one uncollated sample. If `lazy`, its arrays are unread views of the source's."""
-        draws = Draws(self._seed, self._uses)
-        read = Read(draws, np.array([place]), lazy)
-        return draws.run(self.dataset._read_samples, np.array([index]), read)[0]
+    def samples(self, indices: np.ndarray, first_position: int) -> list[Any]:
+        """Return copies of the samples that `batch` would collate."""
+        return self._read(indices, first_position, "samples")
+
+    def sample(self, index: int, position: int, *, lazy: bool = True) -> Any:
+        """Return one sample. If `lazy`, its arrays may be unread views of the source's, not to be written."""
+        return self._read([index], position, "views" if lazy else "samples")[0]
+
+    def origins(self, indices: np.ndarray) -> np.ndarray:
+        """Return a number for each sample, which is the same wherever an epoch's draw has put that sample."""
+        return _origins(self.dataset, np.asarray(indices, np.int64))
+
+    def _read(self, indices: np.ndarray | Sequence[int], first_position: int, form: Form) -> Any:
+        positions = np.arange(first_position, first_position + len(indices))
+        with Seeding(self._seed) as seeding:
+            return ReadRequest(np.asarray(indices, np.int64), form, seeding, positions).read(self.dataset)
+
+
+def _origins(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+    if isinstance(dataset, ConcatDataset):
+        numbers = dataset._ends.searchsorted(indices, side="right")
+        within = np.empty_like(indices)
+        for child, rows, child_indices in dataset._groups(indices):
+            within[rows] = _origins(child, child_indices)
+        return within * len(dataset.datasets) + numbers
+    # A wrapper that both picks and changes samples may make several different ones from one.
+    if is_traceable(dataset) and (only_picks(dataset) or not maps_indices(dataset)):
+        return _origins(dataset._below, dataset.map_indices(indices))
+    return indices
+
+
+def stack_state(dataset: Any) -> list[dict[str, Any]]:
+    """Return, in primitives, what `resample()` and `select()` have changed in a stack."""
+    return [{"layer": type(layer).__name__, **layer._state()} for layer in _changeable(dataset)]
+
+
+def load_stack_state(dataset: Any, state: Sequence[dict[str, Any]]) -> None:
+    """Bring a stack to a state from `stack_state`, up to the first layer at which it is built otherwise."""
+    for layer, saved in zip(_changeable(dataset), state, strict=False):
+        if saved["layer"] != type(layer).__name__:
+            break
+        layer._load_state(saved)
+
+
+def _changeable(dataset: Any) -> Iterator[IndexMap]:
+    """Yield the layers whose draws reach the top of a stack, from the bottom."""
+    if isinstance(dataset, ConcatDataset):
+        for child in dataset.datasets:
+            yield from _changeable(child)
+    elif isinstance(dataset, WrapperDataset) and not isinstance(dataset, Part):
+        yield from _changeable(dataset.dataset)
+    if isinstance(dataset, IndexMap):
+        yield dataset

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .._internal.rng import derive_seed, fresh_seed
 from .collate import Merge, collate
 from .indices import permutation
-from .padding import Pad
+from .padding import pad_values
 
 __all__ = [
     "compose",
@@ -30,22 +30,22 @@ Function = Callable[[Any], Any]
 
 
 def identity(value: Any) -> Any:
-    """Give the value itself."""
+    """Return the value itself."""
     return value
 
 
 def compose(*functions: Function | Iterable[Function]) -> Function:
-    """Give a function that applies the functions, or one list of them, from first to last."""
+    """Return a function that applies the functions, or one list of them, from first to last."""
     return functools.partial(_compose, _listed(functions))
 
 
 def merge(*functions: Function | Iterable[Function]) -> Function:
-    """Give a function that applies each of the functions to one input, and gives a tuple of the results."""
+    """Return a function from one input to the tuple of each function's result for it."""
     return functools.partial(_merge, _listed(functions))
 
 
 def map_values(fn: Function) -> Callable[[Mapping[Any, Any]], dict[Any, Any]]:
-    """Give a function that applies `fn` to every value of a mapping."""
+    """Return a function that applies `fn` to every value of a mapping."""
     return functools.partial(_map_values, fn)
 
 
@@ -59,7 +59,7 @@ def merge_keys(samples: Iterable[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
 
 
 def make_batch(merge: Merge | Mapping[Any, Merge] | None = None) -> Callable[[Sequence[Any]], Any]:
-    """Give a function from a list of samples to a batch, fit for a DataLoader's `collate_fn`.
+    """Return a function from a list of samples to a batch, fit for a DataLoader's `collate_fn`.
 
     Args:
         merge: Joins the list of one field's values, or maps some fields to such functions. By default
@@ -69,17 +69,17 @@ def make_batch(merge: Merge | Mapping[Any, Merge] | None = None) -> Callable[[Se
 
 
 def pad(value: float = 0, *, lengths: bool = False) -> Merge:
-    """Give a merge that pads a field's values at the end of each axis, to the largest among them.
+    """Return a merge that pads a field's values at the end of each axis, to the largest among them.
 
     Args:
         value: What to pad with. For class targets, the criterion's `ignore_index` keeps padding unscored.
-        lengths: Give `(padded, lengths)`, with each value's length on its first axis.
+        lengths: Return `(padded, lengths)`, with each value's length on its first axis.
     """
-    return Pad(value, lengths)
+    return functools.partial(pad_values, value, lengths)
 
 
 def randperm(size: int, *, seed: int | None = None) -> Callable[[int], int]:
-    """Give a fixed random permutation of 0 to `size` - 1 as a function of the index, fit for `perm=`.
+    """Return a fixed random permutation of 0 to `size` - 1 as a function of the index, fit for `perm=`.
 
     Without a seed, it follows torch's global generator.
     """
@@ -87,7 +87,7 @@ def randperm(size: int, *, seed: int | None = None) -> Callable[[int], int]:
 
 
 def normalize(threshold: float = 0.0, *, batched: bool = False) -> Function:
-    """Give a function that subtracts a tensor's mean and divides by its unbiased deviation.
+    """Return a function that subtracts a tensor's mean and divides by its unbiased deviation.
 
     Args:
         threshold: Divide only if the deviation is above this.
@@ -123,7 +123,7 @@ def _look_up(order: np.ndarray, index: int) -> int:
 
 
 def _normalize(threshold: float, batched: bool, values: Any) -> Tensor:
-    tensor = to_tensor(values)
+    tensor = as_tensor(values)
     tensor = tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
     flat = tensor.reshape(len(tensor) if batched else 1, -1)
     deviation, mean = torch.std_mean(flat, dim=1, keepdim=True, correction=int(flat.shape[1] > 1))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from ..._internal.arrays import is_numeric, raw_bytes, to_tensor
+from ..._internal.arrays import as_tensor, is_numeric, raw_bytes
 from .index import KINDS, MAX_RANK, Kind
 from .records import encode
 
@@ -50,7 +50,7 @@ def to_bytes(value: object, kind: Kind) -> tuple[bytes | memoryview, Sequence[in
             f"IndexedDatasetWriter: an archive of {kind.name} cannot hold a {type(value).__name__}; use "
             '`dtype="record"`, or one archive per field.'
         )
-    tensor = to_tensor(value)
+    tensor = as_tensor(value)
     if tensor.ndim > MAX_RANK:
         raise ValueError(f"IndexedDatasetWriter: an entry may have {MAX_RANK} axes; got {tensor.ndim}.")
     return raw_bytes(tensor if tensor.dtype == kind.dtype else _convert(tensor, kind)).data, tensor.shape

@@ -121,16 +121,6 @@ class Index:
                 return start, stop, shape
         raise self.damaged(f"the offsets and the shape of entry {number} do not agree")
 
-    def vectors(self, numbers: np.ndarray) -> tuple[list[int], list[int]] | None:
-        """Return many entries' first elements and ends at once, if all are sound and have one axis."""
-        starts, stops = self.offsets[numbers], self.offsets[numbers + 1]
-        firsts, lasts = self.rank_offsets[numbers], self.rank_offsets[numbers + 1]
-        sound = (starts >= 0) & (starts <= stops) & (stops <= self.elements)
-        sound &= (firsts >= 0) & (firsts < len(self.sizes)) & (lasts == firsts + 1)
-        if sound.all() and (self.sizes[firsts] == stops - starts).all():
-            return starts.tolist(), stops.tolist()
-        return None
-
     def check(self) -> None:
         """Check every entry."""
         for start in range(0, self.count, _BLOCK):

@@ -3,11 +3,10 @@
 import copy
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,13 +15,10 @@ from ..._internal.files import map_file
 from ..collate import collate
 from ..dataset import Dataset
 from ..indices import check_count
-from ..nests import own, take
-from ..seeding import Read
+from ..nests import take
+from ..request import ReadRequest
 from .index import ArchiveError, Index, draft_path
 from .records import DECODE_ERRORS, decode
-
-_MANY = 12
-"""From this many short entries on, reading them together is the faster."""
 
 
 class IndexedDatasetReader(Dataset):
@@ -38,9 +34,13 @@ class IndexedDatasetReader(Dataset):
 
     Raises:
         ArchiveError: A file is damaged or foreign. It is a ValueError.
-    """
 
-    _lends_views = True
+    Example:
+        >>> with tnl.IndexedDatasetWriter("words.idx", dtype="int64") as writer:
+        ...     writer.add([4, 5, 6])
+        >>> tnl.IndexedDatasetReader("words.idx")[0]
+        tensor([4, 5, 6])
+    """
 
     def __init__(
         self,
@@ -67,7 +67,6 @@ class IndexedDatasetReader(Dataset):
         with self.data_path.open("rb") as file:
             check_data_length(index, self.data_path, os.fstat(file.fileno()).st_size)
             data = map_file(file, index.elements * dtype.itemsize)
-        self._bytes = data
         self._data = (
             torch.from_numpy(data).view(dtype) if len(data) else torch.empty(0, dtype=dtype, device="cpu")
         )
@@ -76,7 +75,8 @@ class IndexedDatasetReader(Dataset):
         return self._count
 
     def get(self, index: int) -> Any:
-        return own(self._view(range(self._count)[index]))
+        view = self._view(range(self._count)[index])
+        return view.clone() if isinstance(view, Tensor) and view.nbytes <= SMALL_BYTES else view
 
     def _view(self, number: int) -> Any:
         start, stop, shape = self._index.entry(number)
@@ -98,36 +98,25 @@ class IndexedDatasetReader(Dataset):
             return None
         return self._data[: self._end].view(self._count, *shape)
 
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        return self._gather(indices, ())
+    def read_request(self, request: ReadRequest) -> Any:
+        return self._read(request, ())
 
-    def _gather(self, indices: np.ndarray, path: tuple) -> Any:
-        if self._table is None:
-            return collate([self._view(number) for number in indices.tolist()], path=path)
-        return take(self._table, indices)
+    def _read(self, request: ReadRequest, path: tuple) -> Any:
+        """Answer a request; `path` names this archive in errors."""
+        if request.form != "views" and self._table is not None:
+            batch = take(self._table, request.indices)
+            return batch if request.form == "batch" else list(batch.unbind())
+        views = [self._view(number) for number in request.indices.tolist()]
+        return collate(views, path=path) if request.form == "batch" else request.deliver(views)
 
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        if not read.lazy and self._table is not None:
-            return list(take(self._table, indices).unbind())
-        records = self._index.kind.name == "record"
-        if not (read.lazy or records) and len(indices) >= _MANY and (spans := self._index.vectors(indices)):
-            lengths = [stop - start for start, stop in zip(*spans, strict=True)]
-            if 0 < sum(lengths) * self._data.itemsize <= SMALL_BYTES:
-                return list(self._joined(*spans).split_with_sizes(lengths))
-        views = [self._view(number) for number in indices.tolist()]
-        return views if read.lazy or read.borrows or records else [view.clone() for view in views]
-
-    def _joined(self, starts: list[int], stops: list[int]) -> Tensor:
-        """Copy runs of elements end to end. A slice costs NumPy a tenth of what it costs torch."""
-        elements = self._bytes.view(f"u{self._data.itemsize}")
-        runs = [elements[start:stop] for start, stop in zip(starts, stops, strict=True)]
-        return torch.from_numpy(np.concatenate(runs)).view(self._data.dtype)
+    def _raw_reader(self) -> Callable[[int], Any]:
+        return self._view
 
     def _repr_details(self) -> Sequence[str]:
         return (self._index.kind.name, str(self.index_path))
 
     def __getstate__(self) -> dict[str, Any]:
-        mapped = ("_index", "_bytes", "_data", "_table")
+        mapped = ("_index", "_data", "_table")
         return {name: value for name, value in vars(self).items() if name not in mapped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -156,9 +145,13 @@ class IndexedDataset(Dataset):
         path: Their folder.
         max_load: Use only this many samples, from the start.
         standalone: With one field, a sample is the bare tensor.
-    """
 
-    _lends_views = True
+    Example:
+        >>> with tnl.IndexedDatasetWriter("store/target.idx", dtype="int64") as writer:
+        ...     writer.add_rows(torch.arange(3))
+        >>> tnl.IndexedDataset(["target"], "store")[1:]
+        {'target': tensor([1, 2])}
+    """
 
     def __init__(
         self,
@@ -194,12 +187,14 @@ class IndexedDataset(Dataset):
     def _join(self, values: Sequence[Any]) -> Any:
         return values[0] if self.standalone else dict(zip(self.readers, values, strict=True))
 
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        return self._join([reader._gather(indices, (name,)) for name, reader in self.readers.items()])
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        columns = [reader._fetch_samples(indices, read) for reader in self.readers.values()]
+    def read_request(self, request: ReadRequest) -> Any:
+        columns = [reader._read(request, (name,)) for name, reader in self.readers.items()]
+        if request.form == "batch":
+            return self._join(columns)
         return [self._join(values) for values in zip(*columns, strict=True)]
+
+    def _raw_reader(self) -> Callable[[int], Any]:
+        return lambda index: self._join([reader._view(index) for reader in self.readers.values()])
 
     def _narrowed_to(self, key: Any) -> Dataset:
         if self.standalone or key not in self.readers:

@@ -112,9 +112,8 @@ class DatasetIterator:
     def _order(self, size: int, seed: int, number: int) -> np.ndarray | range:
         if self.perm is None:
             return range(size)
-        return permuted(
-            ListDataset(range(size)), self.perm, seed=derive_seed(seed, number, "perm")
-        )._current()
+        order = permuted(ListDataset(range(size)), self.perm, seed=derive_seed(seed, number, "perm"))
+        return order.map_indices(np.arange(len(order)))
 
     def _loader(
         self, dataset: Dataset, order: np.ndarray | range, seed: int | None, number: int
@@ -133,9 +132,7 @@ class DatasetIterator:
         def load(position: int) -> tuple:
             index = int(order[position])
             try:
-                found = (
-                    stack._read_one(index) if reader is None else reader.sample(index, position, lazy=False)
-                )
+                found = stack[index] if reader is None else reader.sample(index, position, lazy=False)
                 return (found,) if plain else found
             except Exception as error:
                 error.add_note(f"Raised while iterating, at index {index} of {type(dataset).__name__}.")

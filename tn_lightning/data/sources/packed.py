@@ -30,7 +30,7 @@ class Packed(Sequence):
 
 
 def compact(items: Iterable[Any]) -> Sequence[Any]:
-    """Give a shallow copy of the items: packed if they are many names, or small records with a name."""
+    """Return a shallow copy of the items: packed if they are many names, or small records with a name."""
     items = list(items)
     if len(items) >= 10_000 and any(isinstance(v, str | PurePath) for v in _values(items[0])):
         kinds = {type(value) for item in items for value in _values(item)}

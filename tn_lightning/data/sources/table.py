@@ -1,8 +1,8 @@
 """Sources over Python lists."""
 
 import copy
+import functools
 import itertools
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,13 +12,13 @@ import numpy as np
 from torch import Tensor
 from torch.types import Device
 
-from ..._internal.arrays import ARRAYS, is_numeric, to_tensor
+from ..._internal.arrays import ARRAYS, as_tensor, is_numeric
 from ..._internal.pickling import sends_closures
-from ..collate import collate
+from ..copying import call_on_copy, copy_sample
 from ..dataset import Dataset
 from ..indices import check_count
-from ..nests import map_leaves, own
-from ..seeding import Read
+from ..nests import map_fields
+from ..request import ReadRequest
 from .packed import compact
 
 
@@ -26,10 +26,13 @@ class TableDataset(Dataset):
     """A shallow copy of samples in memory.
 
     Args:
-        samples: Any iterable of samples. Later changes to it do not reach the dataset.
-    """
+        samples: Any iterable of samples, or a data frame, whose rows become dicts. Later changes to it do
+            not reach the dataset.
 
-    _lends_views = True
+    Example:
+        >>> tnl.TableDataset([{"word": "a", "count": 2}, {"word": "b", "count": 5}])[:]
+        {'word': ['a', 'b'], 'count': tensor([2, 5])}
+    """
 
     def __init__(self, samples: Iterable[Any]) -> None:
         if isinstance(samples, Mapping | str):
@@ -37,29 +40,30 @@ class TableDataset(Dataset):
                 f"TableDataset: expected a list of samples, not a {type(samples).__name__}; for named "
                 "fields, use TensorDataset."
             )
-        self._items = compact(samples)
+        self._items = compact(_by_row(samples))
 
     def size(self) -> int:
         return len(self._items)
 
     def get(self, index: int) -> Any:
-        return own(self._items[index], limit=-1)
+        return map_fields(lambda field: field.copy() if type(field) is list else field, self._items[index])
+
+    def read_request(self, request: ReadRequest) -> Any:
+        get = (
+            functools.partial(TableDataset.get, self) if request.form == "views" else self._items.__getitem__
+        )
+        return request.deliver([get(index) for index in request.indices.tolist()])
 
     def to(self, device: Device) -> Dataset:
         def move(leaf: Any) -> Any:
-            return to_tensor(leaf).to(device) if isinstance(leaf, ARRAYS) and is_numeric(leaf) else leaf
+            return as_tensor(leaf).to(device) if isinstance(leaf, ARRAYS) and is_numeric(leaf) else leaf
 
         moved = copy.copy(self)
-        moved._items = compact(map_leaves(move, sample) for sample in self._items)
+        moved._items = compact(map_fields(move, sample) for sample in self._items)
         return moved
 
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        return collate(self._fetch_samples(indices, Read(borrows=True)))
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        items = self._items
-        samples = [items[index] for index in indices.tolist()]
-        return samples if read.borrows else [own(sample, -1 if read.lazy else math.inf) for sample in samples]
+    def _raw_reader(self) -> Callable[[int], Any]:
+        return self._items.__getitem__
 
 
 @sends_closures
@@ -67,11 +71,15 @@ class ListDataset(Dataset):
     """Sample i is `load(items[i])`.
 
     Args:
-        items: A list, a tensor or array, or the path of a UTF-8 text file with one item a line. Blank lines
-            and the spaces around an item are dropped.
+        items: A list, a tensor, an array or a data frame, or the path of a UTF-8 text file with one item a
+            line. Blank lines and the spaces around an item are dropped.
         load: Makes a sample from an item. Without it, the items are the samples.
         path: A folder to put before each item.
         max_load: Use only this many items, from the start.
+
+    Example:
+        >>> list(tnl.ListDataset(["a.txt", "b.txt"], str.upper))
+        ['A.TXT', 'B.TXT']
     """
 
     def __init__(
@@ -92,7 +100,7 @@ class ListDataset(Dataset):
         elif isinstance(items, Tensor | np.ndarray | range):
             self._items = items[:max_load]
         else:
-            self._items = compact(itertools.islice(items, max_load))
+            self._items = compact(itertools.islice(_by_row(items), max_load))
         self.load = load
         self.path = None if path is None else os.fspath(path)
 
@@ -100,20 +108,32 @@ class ListDataset(Dataset):
         return len(self._items)
 
     def get(self, index: int) -> Any:
-        item = self._item(index)
-        return item if self.load is None else self.load(item)
-
-    def _item(self, index: int) -> Any:
         item = self._items[index]
         if self.path is not None:
-            return os.path.join(self.path, str(item.item() if isinstance(item, Tensor) else item))
-        return item if type(item) in (str, int) else own(item)
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        items = [self._item(index) for index in indices.tolist()]
+            item = os.path.join(self.path, str(item.item() if isinstance(item, Tensor) else item))
         if self.load is None:
-            return items
-        return read.each(self._stack_height, self.load, items, indices)
+            return copy_sample(item)
+        return self.load(item) if type(item) in (str, int) else call_on_copy(self.load, item)
+
+    def _raw_reader(self) -> Callable[[int], Any] | None:
+        # A name stands for a sample's content; a number says only where it is.
+        first = self._items[0]
+        numbered = is_numeric(first) and not isinstance(first, list) and not getattr(first, "ndim", 0)
+        return None if numbered and self.load is not None else self._items.__getitem__
+
+
+def is_frame(source: Any) -> bool:
+    """Return whether this is a table of named columns, as pandas and polars have."""
+    return hasattr(source, "columns") and hasattr(source, "__array__")
+
+
+def _by_row(samples: Any) -> Iterable[Any]:
+    """Return the rows of a data frame, which would itself yield its columns or their names."""
+    if not is_frame(samples):
+        return samples
+    names = list(samples.column_names if hasattr(type(samples), "column_names") else samples.columns)
+    columns = [np.array(samples[name]) for name in names]
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def _read_lines(file: Path, limit: int | None) -> list[str]:

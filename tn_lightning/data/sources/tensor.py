@@ -1,19 +1,21 @@
 """The source over tensors and arrays that share their first axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.types import Device
 
-from ..._internal.arrays import as_tensor, is_numeric
+from ..._internal.arrays import as_array, as_tensor, is_numeric
 from ..._internal.files import locate
+from ..._internal.tree import leaves, rebuild
 from ..collate import RaggedError, stack
+from ..copying import copy_objects
 from ..dataset import Dataset
-from ..nests import field_name, leaves, map_leaves, rebuild, rows, take
 from ..nests import fields as fields_of
-from ..seeding import Read
+from ..nests import map_fields, named_fields, rows, take
+from ..request import ReadRequest
 
 
 class TensorDataset(Dataset):
@@ -25,46 +27,50 @@ class TensorDataset(Dataset):
         fields: A mapping or a tuple of tensors, arrays or lists, nested as the samples are to be; or one
             tensor. Lists and arrays may hold strings.
         *more: Further fields, to make a tuple as in torch's `TensorDataset(x, y)`.
-    """
 
-    _lends_views = True
-    _gathers_rows = True
+    Example:
+        >>> points = tnl.TensorDataset({"input": torch.zeros(5, 2), "target": [0, 1, 0, 1, 1]})
+        >>> points[[1, 2]]["target"]
+        tensor([1, 0])
+    """
 
     def __init__(self, fields: Any, *more: Any) -> None:
         self._given = fields = _with_rows_stacked((fields, *more) if more else fields, ())
         lengths = {}
-        for path, field in leaves(fields):
+        for name, field in named_fields(fields):
             if not isinstance(field, list | range) and not getattr(field, "ndim", 0):
                 raise TypeError(
-                    f"TensorDataset: {field_name(path)} is {field!r:.60}, which has no first axis; give a "
+                    f"TensorDataset: {name} is {field!r:.60}, which has no first axis; give a "
                     "tensor, an array or a list with one row per sample."
                 )
-            lengths[field_name(path)] = len(field)
+            lengths[name] = len(field)
         if len(set(lengths.values())) != 1:
             found = ", ".join(f"{name} has {length}" for name, length in lengths.items()) or "there is none"
             raise ValueError(f"TensorDataset: the fields must have the same number of rows, but {found}.")
         self._size = max(lengths.values())
-        self.fields = map_leaves(_prepare, fields)
+        self.fields = map_fields(_prepare, fields)
         # Only memory maps are kept as they were given, so that a worker can map the file again.
-        if not any(isinstance(field, np.ndarray) and locate(field) for _, field in leaves(fields)):
+        if not any(isinstance(field, np.ndarray) and locate(field) for _, field in named_fields(fields)):
             self._given = None
 
     def size(self) -> int:
         return self._size
 
     def get(self, index: int) -> Any:
-        return map_leaves(lambda field: field[index], self.fields)
+        return map_fields(lambda field: field[index], self.fields)
+
+    def read_request(self, request: ReadRequest) -> Any:
+        indices = request.indices
+        if request.form == "views":
+            return [TensorDataset.get(self, index) for index in indices.tolist()]
+        batch = map_fields(lambda field: take(field, indices), self.fields)
+        return batch if request.form == "batch" else rows(copy_objects(batch), len(indices))
 
     def to(self, device: Device) -> Dataset:
-        return self._with(map_leaves(lambda f: f.to(device) if isinstance(f, Tensor) else f, self.fields))
+        return self._with(map_fields(lambda f: f.to(device) if isinstance(f, Tensor) else f, self.fields))
 
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        return map_leaves(lambda field: take(field, indices), self.fields)
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        if read.lazy:
-            return [self.get(index) for index in indices.tolist()]
-        return rows(self._fetch_batch(indices, read), len(indices))
+    def _raw_reader(self) -> Callable[[int], Any]:
+        return lambda index: TensorDataset.get(self, index)
 
     def _narrowed_to(self, key: Any) -> Dataset:
         return self._with({key: self.fields[key]}) if key in self._keys() else self
@@ -82,7 +88,7 @@ class TensorDataset(Dataset):
     def _repr_details(self) -> Sequence[str]:
         return [
             ".".join(map(str, path)) + ": " * bool(path) + _describe(field)
-            for path, field in leaves(self.fields)
+            for path, field in leaves(self.fields, fields_of)
         ]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,7 +97,7 @@ class TensorDataset(Dataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self.fields is None:
-            self.fields = map_leaves(_prepare, self._given)
+            self.fields = map_fields(_prepare, self._given)
 
 
 def _with_rows_stacked(nest: Any, path: tuple) -> Any:
@@ -113,10 +119,10 @@ def _prepare(field: Any) -> Any:
         return field
     if isinstance(field, list) and field:
         return stack(field)
-    array = np.asarray(field)
+    array = as_array(field)
     if not is_numeric(array):
         return stack(array.tolist()) if len(array) else []
-    if not array.flags.writeable and (location := locate(array)):
+    if location := locate(array):
         array = location.open()
     return as_tensor(array)
 

@@ -1,28 +1,26 @@
 """The wrapper that draws classes in chosen proportions."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ..._internal.arrays import as_array
-from ..._internal.pickling import sends_closures
-from ..dataset import Dataset
 from .base import pinned
 from .sampling import Drawn
-from .scan import Order, aligned, read_values
+from .scan import read_values
+from .tracing import Order, aligned
 
 # When k-hot labels cannot reach the distribution, fitting would starve some samples. It moves a sample's
 # weight no further than this factor from its inverse-frequency weight.
 _FIT_LIMIT = 20.0
 
 
-@sends_closures
 class BalanceDataset(Drawn):
     """Samples drawn so that the classes come in chosen proportions, by default equal.
 
     The draw is stratified: each class, and each sample, appears as often as its share says, rounded up or
-    down. It stands until `resample()`; a DataModule draws again for each training epoch. Give exactly one of
+    down. It stands until `resample()`; a data module draws again for each training epoch. Give exactly one of
     `key`, `labels` and `weights`.
 
     Args:
@@ -38,6 +36,11 @@ class BalanceDataset(Drawn):
         order: Whether `labels` or `weights` list the samples of the `"source"` or of this `"dataset"`. It
             is needed only when both have the same length and a different order.
         seed: Fixes the draw. By default it is the seed of `seed_everything`, or 0.
+
+    Example:
+        >>> skewed = tnl.TensorDataset({"target": [0] * 9 + [1]})
+        >>> skewed.balance("target")[:]["target"].bincount()
+        tensor([5, 5])
     """
 
     _in_random_order = True
@@ -100,7 +103,7 @@ class BalanceDataset(Drawn):
         generator.shuffle(drawn)
         return drawn
 
-    def _for_epoch(self, seed: int) -> Dataset:
+    def for_epoch(self, seed: int) -> Self:
         return self._redrawn(lambda below: below, seed)
 
 
@@ -114,11 +117,13 @@ def _shares(values: Any, name: str) -> np.ndarray:
 
 
 def _targets(classes: list[Any], distribution: Any) -> np.ndarray:
-    """Give the share of each class that has samples."""
+    """Return the share of each class that has samples."""
     if distribution is None:
         return np.full(len(classes), 1 / len(classes))
-    names = list(distribution) if isinstance(distribution, Mapping) else range(len(distribution))
-    values = list(distribution.values()) if isinstance(distribution, Mapping) else distribution
+    names: Sequence[Any] = range(len(distribution))
+    values = distribution
+    if hasattr(distribution, "items"):  # a mapping, or a pandas series
+        names, values = zip(*distribution.items(), strict=True)
     shares = dict(zip(names, _shares(values, "distribution"), strict=True))
     if unnamed := [name for name in classes if name not in shares]:
         raise ValueError(

@@ -3,18 +3,16 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..._internal.pickling import sends_closures
 from ..._internal.rng import derive_seed
 from ..collate import Merge, collate
 from ..dataset import Dataset, as_dataset
 from ..indices import Indices, check_count
-from ..padding import Pad
-from ..seeding import PLAIN, Read
-from .base import Wrapper
+from ..request import ReadRequest
+from .base import WrapperDataset
 from .filter import FilterDataset
 from .sampling import ResampleDataset, ShuffleDataset
 
@@ -36,11 +34,10 @@ def permuted(dataset: Dataset, perm: Perm, seed: int | None = None) -> ResampleD
     return ResampleDataset(dataset, lambda _, index: fn(index), seed=seed)
 
 
-@sends_closures
-class BatchDataset(Wrapper):
+class BatchDataset(WrapperDataset):
     """Sample i is the i-th batch of a dataset.
 
-    Over a shuffled dataset, a DataModule deals the samples into new batches for each training epoch.
+    Over a shuffled dataset, a data module deals the samples into new batches for each training epoch.
     Otherwise it keeps the batches, which may have been sorted by length, and shuffles only their order.
 
     Args:
@@ -53,6 +50,12 @@ class BatchDataset(Wrapper):
         policy: What to do with a last, smaller batch: `"include-last"`, `"skip-last"`, or
             `"divisible-only"`, under which there must be none.
         filter: Keeps the samples for which it is true. They are found first, so batches stay full.
+
+    Example:
+        >>> words = tnl.TableDataset([[1, 2, 3], [4], [5, 6]])
+        >>> words.batch(2, merge=tnl.transforms.pad())[0]
+        tensor([[1, 2, 3],
+                [4, 0, 0]])
     """
 
     batched = True
@@ -85,55 +88,52 @@ class BatchDataset(Wrapper):
             )
         return full + (rest > 0 and self.policy == "include-last")
 
-    def get(self, index: int) -> Any:
-        return self._one(range(self.size())[index], PLAIN)
-
-    def _map(self, indices: np.ndarray) -> np.ndarray:
+    def map_indices(self, indices: np.ndarray) -> np.ndarray:
+        """Return the indices of all the samples in these batches."""
         members = (indices[:, None] * self.batch_size + np.arange(self.batch_size)).ravel()
         return members[members < self._below.size()]
 
-    def _one(self, index: int, read: Read) -> Any:
-        start = index * self.batch_size
-        indices = np.arange(start, min(start + self.batch_size, self._below.size()))
-        read = read.part(slice(len(indices)))
-        if self.merge is None:
-            return self._below._read_batch(indices, read)
-        if isinstance(self.merge, Pad):
-            return collate(self._below._read_samples(indices, read._replace(borrows=True)), self.merge)
-        samples = self._below._read_samples(indices, read)
-        return read.each(self._stack_height, lambda found: collate(found, self.merge), [samples])[0]
+    def read_request(self, request: ReadRequest) -> Any:
+        batches = [self._read_batch(request, row) for row in range(len(request.indices))]
+        return request.deliver(batches, copy=False)
 
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        if read.draws is None:
-            return [self._one(index, PLAIN) for index in indices.tolist()]
-        return [
-            self._one(
-                index, Read(read.draws, np.arange(place * self.batch_size, (place + 1) * self.batch_size))
-            )
-            for index, place in zip(indices.tolist(), read.places.tolist(), strict=True)
-        ]
-
-    def _wrap(self, dataset: Dataset) -> None:
-        super()._wrap(dataset)
-        self._lends_views = False
-
-    def _for_epoch(self, seed: int) -> Dataset:
+    def for_epoch(self, seed: int) -> Self:
         def deal(below: Dataset) -> Dataset:
-            below = below._for_epoch(seed)
+            below = below.for_epoch(seed)
             return (
                 ShuffleDataset(below, seed=derive_seed(seed, "batches")) if below._in_random_order else below
             )
 
         return self._rewrap(deal)
 
+    def _read_batch(self, request: ReadRequest, row: int) -> Any:
+        start = request.indices.item(row) * self.batch_size
+        indices = np.arange(start, min(start + self.batch_size, self._below.size()))
+        # A sample's position in the epoch follows from that of its batch.
+        first = request.positions.item(row) * self.batch_size if request.seeding else 0
+        members = ReadRequest(indices, "batch", request.seeding, np.arange(first, first + len(indices)))
+        if self.merge is None:
+            return members.read(self._below)
+        samples = members.as_form("samples").read(self._below)
+        return members.call(self, lambda found: collate(found, self.merge), samples)
+
     def _repr_details(self) -> Sequence[str]:
         return (f"batch_size={self.batch_size}", self.policy)
 
 
-@sends_closures
 class CoroutineBatchDataset(BatchDataset):
     """A BatchDataset over a source whose `get` is `async def`.
 
     All requests of a batch are issued before any is awaited, through whatever wrappers lie between. If one
     fails, the others are cancelled. The arguments are those of `BatchDataset`.
+
+    Example:
+        >>> class Remote(tnl.Dataset):
+        ...     def size(self):
+        ...         return 4
+        ...
+        ...     async def get(self, index):
+        ...         return 10 * index
+        >>> tnl.CoroutineBatchDataset(Remote(), 2)[1]
+        tensor([20, 30])
     """

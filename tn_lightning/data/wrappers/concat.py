@@ -1,6 +1,5 @@
 """Datasets end to end."""
 
-import bisect
 import contextlib
 import copy
 import itertools
@@ -11,10 +10,10 @@ import numpy as np
 
 from ..._internal.rng import derive_seed
 from ..collate import concatenate
-from ..dataset import Dataset, NoSuchMethod, as_dataset
-from ..nests import get_field, map_leaves, take
-from ..seeding import Read
-from .base import IndexMap, Layer
+from ..dataset import Dataset, NoSuchMethod, as_dataset, narrowed
+from ..nests import get_field, map_fields, take
+from ..request import ReadRequest
+from .base import Layer, WrapperDataset
 
 
 class ConcatDataset(Layer):
@@ -22,6 +21,10 @@ class ConcatDataset(Layer):
 
     Args:
         datasets: One or more map-style datasets.
+
+    Example:
+        >>> list(tnl.TableDataset([1, 2]) + tnl.TableDataset([3]))
+        [1, 2, 3]
     """
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -36,11 +39,20 @@ class ConcatDataset(Layer):
         self._follow()
         return self._starts[-1]
 
-    def get(self, index: int) -> Any:
-        self._follow()
-        index = index + self._starts[-1] if index < 0 else index
-        number = bisect.bisect_right(self._starts, index) - 1
-        return self.datasets[number]._read_one(index - self._starts[number])
+    def read_request(self, request: ReadRequest) -> Any:
+        groups = list(self._groups(request.indices))
+        answers = [request.part(rows).at(within).read(dataset) for dataset, rows, within in groups]
+        if len(answers) == 1:
+            return answers[0]
+        back = np.concatenate([rows for _, rows, _ in groups]).argsort()
+        if request.form == "batch":
+            return map_fields(lambda field: take(field, back), concatenate(answers))
+        samples = list(itertools.chain.from_iterable(answers))
+        return [samples[row] for row in back.tolist()]
+
+    def for_epoch(self, seed: int) -> Dataset:
+        seeds = itertools.count()
+        return self._rewrap(lambda dataset: dataset.for_epoch(derive_seed(seed, next(seeds))))
 
     def _wrap(self, datasets: list[Dataset]) -> None:
         if not datasets:
@@ -55,52 +67,32 @@ class ConcatDataset(Layer):
         self._starts = list(itertools.accumulate(map(len, self.datasets), initial=0))
         self._ends = np.array(self._starts[1:])
 
-    def _followed_by(self, others: list[Any]) -> "ConcatDataset":
-        """Give a longer concatenation, without a visit to each of the datasets that this one has."""
+    def _extended(self, others: list[Any]) -> "ConcatDataset":
+        """Append datasets, reusing the offsets already computed."""
         self._follow()
         joined = ConcatDataset([self, *others])
-        joined._stack_height = max([self._stack_height, *(1 + d._stack_height for d in joined.datasets[1:])])
+        joined._height = max([self._height, *(1 + d._height for d in joined.datasets[1:])])
         joined.datasets[:1] = self.datasets
         joined._starts[:1] = self._starts[:-1]
         joined._ends = np.concatenate([self._ends, joined._ends[1:]])
         return joined
 
     def _groups(self, indices: np.ndarray) -> Iterator[tuple[Dataset, np.ndarray, np.ndarray]]:
-        """Yield each dataset in use, the positions that it serves in `indices`, and its own indices."""
+        """Yield each dataset in use, the rows that it serves in `indices`, and its own indices."""
         self._follow()
         numbers = self._ends.searchsorted(indices, side="right")
         order = numbers.argsort(kind="stable")
         counts = np.bincount(numbers)
         start = 0
         for number in counts.nonzero()[0].tolist():
-            positions = order[start : start + counts.item(number)]
-            start += len(positions)
-            yield self.datasets[number], positions, indices[positions] - self._starts[number]
-
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        groups = list(self._groups(indices))
-        batches = [dataset._read_batch(within, read.part(positions)) for dataset, positions, within in groups]
-        if len(batches) == 1:
-            return batches[0]
-        back = np.concatenate([positions for _, positions, _ in groups]).argsort()
-        return map_leaves(lambda field: take(field, back), concatenate(batches))
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        samples: list[Any] = [None] * len(indices)
-        for dataset, positions, within in self._groups(indices):
-            found = dataset._read_samples(within, read.part(positions))
-            for position, sample in zip(positions.tolist(), found, strict=True):
-                samples[position] = sample
-        return samples
+            rows = order[start : start + counts.item(number)]
+            start += len(rows)
+            yield self.datasets[number], rows, indices[rows] - self._starts[number]
 
     def _narrowed_to(self, key: Any) -> Dataset:
-        return self._rewrap(lambda dataset: _OneField(dataset, key))
+        return self._rewrap(lambda dataset: OneField(dataset, key))
 
-    def _for_epoch(self, seed: int) -> Dataset:
-        seeds = itertools.count()
-        return self._rewrap(lambda dataset: dataset._for_epoch(derive_seed(seed, next(seeds))))
-
-    def _layers_below(self) -> Sequence[Dataset]:
+    def _children(self) -> Sequence[Dataset]:
         return self.datasets
 
     def _rewrap(self, change: Callable[[Dataset], Dataset]) -> Dataset:
@@ -116,12 +108,13 @@ class ConcatDataset(Layer):
         return results or super()._pass_down(name)
 
 
-class _OneField(IndexMap):
+class OneField(WrapperDataset):
     """Drops all other fields, so that batches from differently narrowed datasets can be joined."""
 
     def __init__(self, dataset: Dataset, key: Any) -> None:
-        super().__init__(dataset._narrowed_to(key))
-        self._table, self._key = range(len(dataset)), key
+        super().__init__(narrowed(dataset, key))
+        self._key = key
 
-    def _fetch_batch(self, indices: np.ndarray, read: Read) -> Any:
-        return {self._key: get_field(super()._fetch_batch(indices, read), self._key)}
+    def read_request(self, request: ReadRequest) -> Any:
+        answer = request.read(self._below)
+        return {self._key: get_field(answer, self._key)} if request.form == "batch" else answer

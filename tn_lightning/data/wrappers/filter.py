@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..._internal.arrays import as_array
-from ..._internal.pickling import sends_closures
 from ..indices import index_type
 from .base import Subset, pinned
 from .scan import scan
 
 
-@sends_closures
 class FilterDataset(Subset):
     """The samples for which a predicate is true, found in one scan when the dataset is built.
 
@@ -21,8 +19,12 @@ class FilterDataset(Subset):
     Args:
         dataset: Any map-style dataset.
         fn: The predicate.
-        key: Give the predicate this field alone; the others are not read where the stack allows it.
-        batched: The predicate takes a batch and gives one boolean per row.
+        key: Pass the predicate this field alone; the others are not read where the stack allows it.
+        batched: The predicate takes a batch and returns one boolean per row.
+
+    Example:
+        >>> list(tnl.TableDataset([1, 2, 3, 4]).filter(lambda number: number % 2 == 0))
+        [2, 4]
     """
 
     def __init__(
@@ -46,4 +48,5 @@ class FilterDataset(Subset):
             keep: Any = np.concatenate(found) if found else []
         else:
             keep = scan(below, self.key, lambda sample: bool(fn(sample)), batched=False, purpose="Filtering")
-        self._below, self._table = below, np.flatnonzero(keep).astype(index_type(len(below)))
+        self._below = below
+        self._set_members(np.flatnonzero(keep).astype(index_type(len(below))))

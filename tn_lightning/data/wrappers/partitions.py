@@ -9,7 +9,7 @@ import numpy as np
 
 
 def check_partitions(partitions: Mapping[str, float], owner: str) -> bool:
-    """Check what can be checked without a size, and tell whether the values are counts."""
+    """Check what can be checked without a size, and return whether the values are counts."""
     if not isinstance(partitions, Mapping) or not partitions:
         raise TypeError(
             f'{owner}: name the partitions, as in {{"train": 0.9, "val": 0.1}}; got {partitions!r}.'
@@ -28,7 +28,7 @@ def check_partitions(partitions: Mapping[str, float], owner: str) -> bool:
 
 
 def cut(partitions: Mapping[str, float], size: int, owner: str, unit: str, whole: str) -> dict[str, range]:
-    """Give each partition's range. Rounding the running total, not each part, loses nothing."""
+    """Return each partition's range. Rounding the running total, not each part, loses nothing."""
     counts = check_partitions(partitions, owner)
     ends = list(itertools.accumulate(partitions.values()))
     if not counts:

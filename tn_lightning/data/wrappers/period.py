@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..._internal.arrays import SMALL_BYTES, as_array
 from ..indices import check_count
-from ..nests import field_name, leaves, map_leaves
-from ..seeding import LAZY, Read
-from .base import Wrapper
+from ..nests import map_fields, named_fields
+from ..request import ReadRequest
+from .base import WrapperDataset
 from .partitions import check_partitions, cut
 
 
-class PeriodDataset(Wrapper):
-    """One period of every series: what `dataset.split_time(partitions, warmup=)[name]` gives.
+class PeriodDataset(WrapperDataset):
+    """One period of every series: what `dataset.split_time(partitions, warmup=)[name]` returns.
 
     A sample is `{"input": (T, ...), "target": (T, ...)}`, whose input may be a mapping of several. Every
     field of T steps is sliced, without being read. With a warm-up, the period begins with that many earlier
@@ -28,6 +27,12 @@ class PeriodDataset(Wrapper):
         partitions: Each period's steps, as a count or as a fraction of each series, in order of time.
         name: The period that this dataset is.
         warmup: Steps of unscored context.
+
+    Example:
+        >>> series = tnl.TableDataset([{"input": torch.arange(8), "target": torch.arange(8) + 1}])
+        >>> sample = series.split_time({"train": 6, "val": 2}, warmup=1)["val"][0]
+        >>> sample["input"], sample["mask"]
+        (tensor([5, 6, 7]), tensor([False,  True,  True]))
     """
 
     def __init__(self, dataset: Any, partitions: Mapping[str, float], name: str, *, warmup: int = 0) -> None:
@@ -38,13 +43,12 @@ class PeriodDataset(Wrapper):
         self.partitions, self.name = dict(partitions), name
         self.warmup = check_count("split_time", "warmup", warmup)
 
-    def get(self, index: int) -> Any:
-        return self._fetch_samples(np.array([range(self.size())[index]]), LAZY)[0]
-
-    def _fetch_samples(self, indices: np.ndarray, read: Read) -> list[Any]:
-        series = self._below._read_samples(indices, read._replace(lazy=True))
-        periods = [self._slice(sample, index) for sample, index in zip(series, indices.tolist(), strict=True)]
-        return periods if read.lazy else [map_leaves(_read, period) for period in periods]
+    def read_request(self, request: ReadRequest) -> Any:
+        series = request.as_form("views").read(self._below)
+        periods = list(map(self._slice, series, request.indices.tolist()))
+        if request.form != "views":
+            periods = [map_fields(_with_mask_read, period) for period in periods]
+        return request.deliver(periods)
 
     def _slice(self, sample: Any, index: int) -> dict[str, Any]:
         if isinstance(sample, tuple) and len(sample) == 2:
@@ -55,7 +59,7 @@ class PeriodDataset(Wrapper):
                 "with one label each are divided by `split`."
             )
         timed = {key: sample[key] for key in ("input", "target", "mask") if key in sample}
-        lengths = {field_name(path): _steps(value) for path, value in leaves(timed)}
+        lengths = {name: _steps(value) for name, value in named_fields(timed)}
         steps, *others = set(lengths.values())
         if others or steps is None:
             raise ValueError(
@@ -65,7 +69,7 @@ class PeriodDataset(Wrapper):
         period = cut(self.partitions, steps, "split_time", "steps", f"series {index}")[self.name]
         context = min(self.warmup, period.start) if period else 0
         window = slice(period.start - context, period.stop)
-        result = dict(map_leaves(lambda value: value[window] if _steps(value) == steps else value, sample))
+        result = dict(map_fields(lambda value: value[window] if _steps(value) == steps else value, sample))
         if self.warmup:
             mask = WarmupMask(context + len(period), context, result.get("mask"))
             result["mask"] = mask if len(mask) > SMALL_BYTES else torch.from_numpy(mask[:])
@@ -96,6 +100,9 @@ class WarmupMask:
         mask = np.arange(steps.start, steps.stop, steps.step) >= self._context
         return mask if self._scored is None else (as_array(self._scored[which]).astype(bool).T & mask).T
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "WarmupMask":
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
@@ -104,9 +111,5 @@ def _steps(value: Any) -> int | None:
     return len(value) if isinstance(value, list) or len(getattr(value, "shape", ())) else None
 
 
-def _read(value: Any) -> Any:
-    if isinstance(value, WarmupMask):
-        return torch.from_numpy(value[:])
-    if isinstance(value, Tensor):
-        return value.clone()
-    return np.array(value) if isinstance(value, np.ndarray) else value
+def _with_mask_read(field: Any) -> Any:
+    return torch.from_numpy(field[:]) if isinstance(field, WarmupMask) else field

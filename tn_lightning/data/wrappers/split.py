@@ -1,25 +1,27 @@
 """Named parts of a dataset whose members never change."""
 
-from collections.abc import Iterator, KeysView, Mapping, Sequence
+from collections.abc import Hashable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ..._internal.rng import derive_seed
 from ..dataset import Dataset
 from ..indices import index_type
 from .balance import BalanceDataset
-from .base import Layer, Subset, layers, pinned, reordered
+from .base import Layer, Subset, Switch, Table, WrapperDataset, layers, maps_indices, pinned, reordered
+from .batch import BatchDataset
 from .concat import ConcatDataset
+from .filter import FilterDataset
 from .partitions import cut, cut_by_group
-from .sampling import ResampleDataset, ShuffleDataset
-from .scan import Order, aligned, origins, read_values
+from .sampling import ShuffleDataset
+from .scan import read_values
+from .tracing import Order, aligned, identity, origins
 
 
 class Part(Subset):
-    """One part of a split, as `split[name]` gives it."""
+    """One part of a split, as `split[name]` returns it."""
 
-    def __init__(self, dataset: Dataset, members: Mapping[str, np.ndarray | range], name: str) -> None:
+    def __init__(self, dataset: Dataset, members: Mapping[str, Table], name: str) -> None:
         super().__init__(dataset, members[name])
         self._members, self.name = members, name
 
@@ -57,6 +59,11 @@ class SplitDataset(Part):
 
     Attributes:
         selected: The name of the chosen part.
+
+    Example:
+        >>> parts = tnl.TensorDataset(torch.arange(5)).split({"train": 0.6, "val": 0.4})
+        >>> parts["train"][:], parts["val"][:]
+        (tensor([0, 1, 2]), tensor([3, 4]))
     """
 
     def __init__(
@@ -74,6 +81,7 @@ class SplitDataset(Part):
                 groups = aligned(groups, below, order, "SplitDataset", "groups")
             members = cut_by_group(ranges, _comparable(groups))
             self._members = {name: part.astype(index_type(len(below))) for name, part in members.items()}
+        self._members_as_built = self._members
         self.select(next(iter(ranges)))
 
     def select(self, name: str) -> Self:
@@ -86,24 +94,23 @@ class SplitDataset(Part):
     def resample(self) -> None:
         """Put the members of each part in a new random order."""
         self._reorders += 1
-        seed = derive_seed("members", self._reorders)
-        self._members = {name: reordered(members, seed) for name, members in self._members.items()}
+        self._members = {name: reordered(members, self._reorders) for name, members in self._members.items()}
         self.select(self.selected)
 
     def keys(self) -> KeysView[str]:
-        """Give the names of the parts."""
+        """Return the names of the parts."""
         return self._members.keys()
 
     def values(self) -> list[Dataset]:
-        """Give a view of each part."""
+        """Return a view of each part."""
         return [self[name] for name in self._members]
 
     def items(self) -> Iterator[tuple[str, Dataset]]:
-        """Give each name with a view of its part."""
+        """Return each name with a view of its part."""
         return zip(self.keys(), self.values(), strict=True)
 
     def __getitem__(self, index: Any) -> Any:
-        """Give a view of the part with that name, or a sample of the selected part."""
+        """Return a view of the part with that name, or a sample of the selected part."""
         if isinstance(index, str):
             self._find(index)
             return Part(pinned(self._below), self._members, index)
@@ -112,12 +119,21 @@ class SplitDataset(Part):
     def __contains__(self, name: object) -> bool:
         return name in self._members
 
-    def _find(self, name: str) -> np.ndarray | range:
+    def _find(self, name: str) -> Table:
         if name not in self._members:
             raise KeyError(f"SplitDataset: there is no partition {name!r}; there are {list(self._members)}.")
         return self._members[name]
 
-    def _offered_switches(self) -> Sequence[Any]:
+    def _state(self) -> dict[str, Any]:
+        return {"reorders": self._reorders, "selected": self.selected}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        self._members, self._reorders = self._members_as_built, 0
+        self.select(state["selected"] if state["selected"] in self else self.selected)
+        for _ in range(state["reorders"]):
+            self.resample()
+
+    def _offered(self) -> Sequence[Switch]:
         return (self,)
 
     def _repr_details(self) -> Sequence[str]:
@@ -144,11 +160,17 @@ def _refuse_repeats(dataset: Dataset) -> None:
             refuse("`balance` repeats samples", "balance")
         if isinstance(layer, ShuffleDataset) and layer.replacement:
             refuse("`shuffle` with replacement repeats samples", "shuffle")
-    suspects = [layer for layer in layers(dataset) if isinstance(layer, ResampleDataset | ConcatDataset)]
+    suspects = [layer for layer in layers(dataset) if _may_repeat(layer)]
     if suspects and len(dataset):
-        seen: dict[Any, list[np.ndarray]] = {}
+        seen: dict[Hashable, list[np.ndarray]] = {}
         for source, indices in origins(dataset, np.arange(len(dataset))):
-            seen.setdefault(source, []).append(indices)
+            seen.setdefault(identity(source), []).append(indices)
         if any(np.bincount(np.concatenate(found)).max() > 1 for found in seen.values()):
-            verb = "sample" if isinstance(suspects[0], ResampleDataset) else "concat"
-            refuse(f"the dataset repeats samples after `{verb}`", verb)
+            verb = "concat" if isinstance(suspects[0], ConcatDataset) else "sample"
+            refuse(f"the dataset repeats samples after {type(suspects[0]).__name__}", verb)
+
+
+def _may_repeat(layer: Dataset) -> bool:
+    if not isinstance(layer, WrapperDataset):
+        return isinstance(layer, ConcatDataset)
+    return maps_indices(layer) and not isinstance(layer, ShuffleDataset | Part | FilterDataset | BatchDataset)

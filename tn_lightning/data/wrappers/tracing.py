@@ -1,0 +1,78 @@
+"""Trace samples to their sources."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+from torch import Tensor
+
+from ..._internal.arrays import as_array
+from ..dataset import Dataset
+from ..nests import named_fields
+from ..sources.foreign import ForeignDataset
+from ..sources.tensor import TensorDataset
+from .base import is_traceable
+from .concat import ConcatDataset
+
+Order = Literal["source", "dataset"]
+
+
+def beneath(dataset: Dataset, indices: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """Return the first source or concatenation under a chain of wrappers, and the samples' indices in it."""
+    while is_traceable(dataset):
+        indices = dataset.map_indices(indices)
+        dataset = dataset._below
+    return dataset, indices
+
+
+def origins(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[Dataset, np.ndarray]]:
+    """Yield each source that the samples at `indices` come from, with their indices in it."""
+    dataset, indices = beneath(dataset, indices)
+    if isinstance(dataset, ConcatDataset):
+        for child, _, within in dataset._groups(indices):
+            yield from origins(child, within)
+    else:
+        yield dataset, indices
+
+
+def identity(source: Dataset) -> Hashable:
+    """Return a key that is equal for two sources over the same data."""
+    if not isinstance(source, TensorDataset):
+        return id(source.dataset if isinstance(source, ForeignDataset) else source)
+    return tuple(
+        (field.data_ptr(), field.stride()) if isinstance(field, Tensor) else id(field)
+        for _, field in named_fields(source.fields)
+    )
+
+
+def aligned(values: Any, dataset: Dataset, order: Order | None, owner: str, name: str) -> np.ndarray:
+    """Return values that the user listed per sample in the order of `dataset`.
+
+    They may be listed for the dataset, or for its source: the first layer beneath that does not merely pick
+    or transform samples. Where both fit and differ, a guess could put a patient on both sides of a split.
+    """
+    if order not in (None, "source", "dataset"):
+        raise ValueError(f'{owner}: `order` must be "source" or "dataset"; got {order!r}.')
+    values = np.atleast_1d(as_array(values))
+    source, indices = dataset, np.arange(len(dataset))
+    while is_traceable(source) and source.batched == source._below.batched:
+        indices = source.map_indices(indices)
+        source = source._below
+    readings = {}
+    if order != "dataset" and len(values) == len(source):
+        readings["source"] = values[indices]
+    if order != "source" and len(values) == len(dataset):
+        readings["dataset"] = values
+    if not readings:
+        also = f" and its source has {len(source)}" if len(source) != len(dataset) else ""
+        raise ValueError(
+            f"{owner}: `{name}` has {len(values)} entries, but the dataset has {len(dataset)}{also}."
+        )
+    first, *others = readings.values()
+    if others and first.tobytes() != others[0].tobytes():
+        raise ValueError(
+            f"{owner}: the dataset is shuffled or resampled, so `{name}` could be listed in two orders. Pass "
+            '`order="source"` if it lists the samples as they were before, or `order="dataset"` if as they '
+            "are now."
+        )
+    return first
