@@ -56,6 +56,10 @@ class Entry:
         distribution: The normalised name of the distribution that provides it.
         version: That distribution's version.
         value: Its import path, as `module:attribute`.
+
+    Example:
+        >>> find("optimizers", "adam").value
+        'torch.optim:Adam'
     """
 
     kind: str
@@ -63,7 +67,7 @@ class Entry:
     distribution: str
     version: str
     value: str
-    _object: Any = field(default=None, compare=False, repr=False)
+    _object: object = field(default=None, compare=False, repr=False)
 
     @property
     def full_name(self) -> str:
@@ -88,7 +92,14 @@ _registered: dict[tuple[str, str], Entry] = {}
 
 
 def entries(kind: str | None = None) -> list[Entry]:
-    """List the plugins of one kind, or of all, by name. None of them is imported."""
+    """List plugins, importing none of them.
+
+    Args:
+        kind: Such as "meters"; by default, all kinds.
+
+    Returns:
+        The entries, by kind and name.
+    """
     kinds = KINDS if kind is None else [_kind(kind).name]
     found = [*filter(_is_allowed, _installed()), *_registered.values()]
     return sorted(entry for entry in found if entry.kind in kinds)
@@ -96,6 +107,13 @@ def entries(kind: str | None = None) -> list[Entry]:
 
 def find(kind: str | None, name: str) -> Entry:
     """Return the one plugin called `name` or `distribution:name`, in one kind or in any.
+
+    Args:
+        kind: Its kind, or None for any.
+        name: Its name.
+
+    Returns:
+        Its entry. Nothing is imported.
 
     Raises:
         UnknownPluginError: If there is none. The message suggests near names.
@@ -128,6 +146,13 @@ def find(kind: str | None, name: str) -> Entry:
 def load(kind: str, name: str) -> Any:
     """Import the plugin called `name` or `distribution:name`, and no other.
 
+    Args:
+        kind: Its kind.
+        name: Its name.
+
+    Returns:
+        The class or the function.
+
     Raises:
         PluginError: If it is unknown, claimed twice, fails to import or breaks its kind's contract.
     """
@@ -139,8 +164,19 @@ def register(kind: str, name: str, plugin: Any = None) -> Any:
 
     Registering a name again replaces it, so a cell can be rerun.
 
+    Args:
+        kind: Its kind.
+        name: The short name that configs will know it by.
+        plugin: A class, or a function that returns an instance.
+
     Returns:
         The plugin.
+
+    Example:
+        >>> _ = register("networks", "swish", nn.SiLU)
+        >>> load("networks", "swish")()
+        SiLU()
+        >>> unregister("networks", "swish")
     """
     if plugin is None:
         return functools.partial(register, kind, name)

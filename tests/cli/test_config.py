@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import tn_lightning as tnl
-from tests.cli.support import CLASSIFIER
+from tests.cli.support import CLASSIFIER, finish, start
 from tn_lightning.config import ConfigError, Experiment, flags, merge, read, yaml_files
 
 pytestmark = pytest.mark.usefixtures("command")
@@ -49,6 +49,7 @@ class Typed(nn.Module):
         sizes: dict[str, list[int]] | None = None,
         box: Box | None = None,
         thing: Exception | None = None,
+        predict: str | os.PathLike[str] | None = None,
         count: int = 0,
         truth: bool = True,
         switch=True,
@@ -100,6 +101,7 @@ def engine(*arguments):
         ("untyped", "0100", 100),
         ("untyped", "no", "no"),
         ("untyped", "2024_01", "2024_01"),
+        ("predict", "new.txt", "new.txt"),
         ("count", "1_000", 1000),
         ("truth", "off", False),
         ("switch", "no", False),
@@ -393,6 +395,33 @@ def test_a_second_module_of_the_same_name_is_refused_and_not_mistaken_for_the_fi
         experiment(*study("two", 5))
 
 
+SPAWNING = """
+import multiprocessing, os, torch
+multiprocessing.set_start_method("spawn", force=True)
+
+def note(sample):
+    import parts
+    in_worker = torch.utils.data.get_worker_info() is not None
+    open(f"seen-{os.environ.get('LOCAL_RANK')}-{in_worker}-{parts.WIDTH}", "w").close()
+    return sample
+"""
+
+
+def test_the_commands_ranks_and_their_spawned_workers_find_the_users_modules():
+    study("one", 4)
+    Path("one/steps.py").write_text(SPAWNING)
+    Path("classifier.yaml").rename("one/classifier.yaml")
+    outcome = finish(
+        start(
+            *("fit", "one/classifier.yaml", "--model.network", "study_network.make", "--data.val", "null"),
+            *("--data.train", "['${datasets.source}', {transform: steps.note}]", "--data.num_workers", "1"),
+            *("--trainer.devices", "2", "--trainer.strategy", "ddp", "--trainer.max_epochs", "1"),
+        )
+    )
+    assert outcome.status == 0, outcome.err
+    assert {"seen-0-True-4", "seen-1-True-4"} <= set(os.listdir())
+
+
 def rates(scheduler, steps=6):
     optimizer = scheduler.optimizer
     return [(optimizer.param_groups[0]["lr"], optimizer.step(), scheduler.step())[0] for _ in range(steps)]
@@ -419,3 +448,13 @@ def test_a_nested_scheduler_is_asked_for_its_own_length(command):
     line = ("run", "classifier.yaml", "--model.scheduler", nested, "--model.scheduler_interval", "step")
     assert command(*line).mistake.startswith("model.scheduler.schedulers.0.total_steps: missing")
     assert command(*line, "--model.scheduler.schedulers.0.total_steps", 10).status == 0
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier annotations are evaluated at once")
+def test_a_name_that_only_a_type_checker_imports_leaves_the_other_arguments_typed():
+    source = "import torch\ndef make(size: int, frame: Frame = None) -> Net: return torch.nn.Linear(size, 3)"
+    Path("lazy.py").write_text(source)
+    named = ("--import_from", ".", "--model.network", "lazy.make", "--model.network.size")
+    assert engine(*named, "4").network.in_features == 4
+    with pytest.raises(ConfigError, match="give int"):
+        experiment(*named, "four")

@@ -61,7 +61,7 @@ def _by_class_name(name: str, kind: str | None) -> tuple[Callable[..., Any], str
 
 def _refuse_namesake(module: str, key: str) -> None:
     """Python imports a name once, so a second config's `network.py` would silently be the first one's."""
-    imported = getattr(sys.modules.get(module), "__file__", None)
+    imported = getattr(sys.modules.get(module), "__file__", None) or ""
     meant = imported and getattr(PathFinder.find_spec(module), "origin", None)
     if meant and Path(meant).resolve() != Path(imported).resolve():
         raise ConfigError(
