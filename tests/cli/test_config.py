@@ -1,5 +1,6 @@
 """From YAML and flags to objects."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -17,11 +18,13 @@ import torchmetrics
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch import Trainer
 from torch import nn
 
 import tn_lightning as tnl
 from tests.cli.support import CLASSIFIER, finish, start
 from tn_lightning.config import ConfigError, Experiment, flags, merge, read, yaml_files
+from tn_lightning.testing.resume import QUIET
 
 pytestmark = pytest.mark.usefixtures("command")
 
@@ -138,9 +141,11 @@ def test_the_objects_are_those_that_python_would_build():
     torch.manual_seed(0)
     torch.testing.assert_close(built.network.state_dict(), nn.Linear(4, 3).state_dict())
     assert built.criterion.weight.tolist() == [1.0, 2.0, 3.0]
-    optimizer = built.make_optimizer(built.parameters())
+    trainer = Trainer(**QUIET, max_steps=1, enable_checkpointing=False)
+    trainer.fit(built, data)
+    (optimizer,) = trainer.optimizers
     assert (type(optimizer), optimizer.defaults["lr"]) == (torch.optim.Adam, 0.1)
-    assert type(built.make_scheduler(optimizer)) is torch.optim.lr_scheduler.ReduceLROnPlateau
+    assert type(trainer.lr_scheduler_configs[0].scheduler) is torch.optim.lr_scheduler.ReduceLROnPlateau
     parts = tnl.registry.load("datasets", "npz")("points.npz").shuffle(seed=0)
     wanted = parts.split({"train": 0.8, "val": 0.1, "test": 0.1})["val"][:]
     torch.testing.assert_close(next(iter(data.val_dataloader())), wanted)
@@ -188,12 +193,13 @@ def test_a_named_dataset_is_built_once_and_only_if_it_is_used():
 
 
 def test_other_libraries_classes_and_functions_come_by_import_path():
-    built = engine(
+    made = experiment(
         *("--model.meters.error", "{class_path: torchmetrics.Accuracy, task: multiclass, num_classes: 3}"),
         *("--model.criterion", "torch.nn.functional.cross_entropy", "--model.network", "torch.nn.Identity"),
     )
-    assert built.criterion is nn.functional.cross_entropy
-    assert isinstance(built._templates["error"], torchmetrics.classification.MulticlassAccuracy)
+    assert made.build()[0].criterion is nn.functional.cross_entropy
+    meters = made.partial("model").keywords["meters"]
+    assert isinstance(meters["error"], torchmetrics.classification.MulticlassAccuracy)
 
 
 def test_arguments_that_a_class_passes_to_its_parent_are_checked_too():
@@ -458,3 +464,20 @@ def test_a_name_that_only_a_type_checker_imports_leaves_the_other_arguments_type
     assert engine(*named, "4").network.in_features == 4
     with pytest.raises(ConfigError, match="give int"):
         experiment(*named, "four")
+
+
+def test_a_list_of_optimizers_shares_out_the_network(command):
+    layers = str([{"class_path": "linear", "in_features": 4, "out_features": width} for width in (4, 3)])
+    line = ("--model.network", f"{{class_path: sequential, args: {layers}}}", "--model.optimizer")
+    first = "{class_path: sgd, lr: 0.1, params: ['${model.network.0}', '${model.network.1.bias}']}"
+    both = f"[{first}, {{class_path: adam, params: '${{model.network.1.weight}}'}}]"
+    built, data = Experiment(experiment(*line, both).dump()).build()
+    before = copy.deepcopy(built.state_dict())
+    trainer = Trainer(**QUIET, max_epochs=1, enable_checkpointing=False)
+    trainer.fit(built, data)
+    sgd, adam = (group for each in trainer.optimizers for group in each.param_groups)
+    assert [each.shape for each in sgd["params"]] == [(4, 4), (4,), (3,)] and "momentum" in sgd
+    assert [each.shape for each in adam["params"]] == [(3, 4)] and "betas" in adam
+    assert not any(each.equal(before[name]) for name, each in built.state_dict().items())
+    refusal = command("run", "classifier.yaml", *line, "{class_path: sgd, params: encoder}").mistake
+    assert refusal.startswith("model.optimizer.params: give layers or parameters")

@@ -267,9 +267,15 @@ class SavesAnObject(tnl.HookCallback):
 
 
 @wrong("datamodules", "resumes from")
-class PlainLoader(lightning.LightningDataModule):
+class ForgetsItsCurriculum(lightning.LightningDataModule):
+    level = 0
+
+    def harder(self, samples):
+        self.level += 1
+        return torch.stack([each["input"] for each in samples]) * self.level
+
     def train_dataloader(self):
-        return torch.utils.data.DataLoader(Numbers(), 4, shuffle=True)
+        return torch.utils.data.DataLoader(Numbers(), 4, collate_fn=self.harder)
 
 
 @wrong("datamodules", "same seed")
