@@ -1,6 +1,7 @@
 """Randomness follows from the seed, the epoch and the position, and from nothing else."""
 
 import asyncio
+import json
 import random
 import threading
 
@@ -8,11 +9,13 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tn_lightning as tnl
-from tests.data.helpers import DRAWS, global_state, numbered, seed_globals
+from tests.data.helpers import DRAWS, global_state, ids, numbered, seed_globals
 from tn_lightning._internal.rng import derive_seed
-from tn_lightning.data.reader import EpochReader
+from tn_lightning.data.reader import EpochReader, load_stack_state, stack_state
 from tn_lightning.testing import check_resume
 
 ZEROS = tnl.TensorDataset(torch.zeros(12, dtype=torch.float64))
@@ -233,3 +236,47 @@ def test_draws_on_a_gpu_are_seeded_and_restored():
     assert epoch(per_sample, 1) == epoch(per_sample, 12)
     assert read(False, 0) == read(True, 0)
     assert torch.cuda.get_rng_state().equal(before)
+
+
+@pytest.mark.parametrize("options", [{"replacement": True}, {"size": 20}])
+def test_a_shuffle_that_leaves_samples_out_draws_for_each_epoch(options):
+    def drawn(number, global_seed=0):
+        seed_globals(global_seed)
+        return epoch(tnl.TensorDataset(torch.arange(50)).shuffle(**options), 50, number=number)
+
+    assert {index for number in range(20) for index in drawn(number)} == set(range(50))
+    assert drawn(3) == drawn(3, global_seed=1)
+    fixed = tnl.TensorDataset(torch.arange(50)).shuffle(**options)
+    assert epoch(torch.utils.data.Subset(fixed, range(10)), 10, number=1) == fixed[:10].tolist()
+
+
+def test_origins_name_a_sample_in_every_draw():
+    source = numbered(6)
+    stack = (source.balance("target") + source.transform(torch.neg, "id").shuffle(size=3)).shuffle(size=8)
+    seen = {}
+    for number in range(10):
+        reader = EpochReader(stack, 0, number)
+        for origin, sample in zip(reader.origins(np.arange(8)), reader.samples(np.arange(8), 0), strict=True):
+            assert seen.setdefault(origin, sample["id"]) == sample["id"]
+    assert len(seen) == 12
+
+
+def changeable():
+    split = numbered(30).shuffle(0).split({"a": 20, "b": 10})
+    kept = split.filter(lambda sample: sample["id"] > 3)
+    shuffled, balanced, part = kept.shuffle(), numbered().balance("target", seed=1), split["a"]
+    other = numbered().split({"a": 5, "b": 5})
+    changes = [layer.resample for layer in (other, kept, shuffled, balanced, part)]
+    changes += [lambda: balanced.resample(7), lambda: (split.select("b"), other.select("b"))]
+    return (shuffled + balanced + part + other).transform(abs, "id"), changes
+
+
+@given(*[st.lists(st.integers(0, 6), max_size=6)] * 2)
+def test_what_resample_and_select_have_changed_can_be_restored(saved, other):
+    (stack, changes), (restored, other_changes) = changeable(), changeable()
+    for number in saved:
+        changes[number](), len(stack)
+    for number in other:
+        other_changes[number]()
+    load_stack_state(restored, json.loads(json.dumps(stack_state(stack))))
+    assert ids(restored) == ids(stack)

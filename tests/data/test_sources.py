@@ -94,7 +94,7 @@ def test_a_source_may_give_its_batches_as_arrays():
 
 
 def test_importing_the_data_layer_leaves_lightning_alone():
-    code = "import sys, tn_lightning.data; sys.exit('lightning' in sys.modules)"
+    code = "import sys, tn_lightning as tnl; tnl.data.as_dataset([1]); sys.exit('lightning' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -350,3 +350,77 @@ def test_a_source_on_disk_cannot_move():
 
 def test_fields_may_be_listed_as_in_torch():
     assert tnl.TensorDataset(torch.arange(3), -torch.arange(3))[2] == (2, -2)
+
+
+class Frame:
+    """Acts as a pandas DataFrame does: it yields its columns' names, and is indexed by them."""
+
+    def __init__(self, **columns):
+        self.columns, self._data = list(columns), columns
+
+    def __len__(self):
+        return 3
+
+    def __iter__(self):
+        return iter(self.columns)
+
+    def __getitem__(self, name):
+        return self._data[name]
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(list(self._data.values()), object).T
+
+
+class Series:
+    """Acts as a pandas Series does: it yields its values, but is indexed by label."""
+
+    iloc = None
+
+    def __init__(self, by_label):
+        self.by_label = by_label
+
+    def __len__(self):
+        return len(self.by_label)
+
+    def __iter__(self):
+        return iter(self.by_label.values())
+
+    def __getitem__(self, label):
+        return self.by_label[label]
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(list(self))
+
+
+@pytest.mark.parametrize("make", [tnl.TableDataset, tnl.ListDataset, as_dataset])
+def test_frames_and_series_are_read_by_row_and_position(make):
+    frame = Frame(x=np.array([0.5, 1.5, 2.5], np.float32), name=np.array(["a", "b", "c"], object))
+    assert_same(make(frame)[[2, 0]], {"x": torch.tensor([2.5, 0.5]), "name": ["c", "a"]})
+    assert list(make(Series({2: 10, 0: 11, 1: 12}))) == [10, 11, 12]
+
+
+MASKED = np.ma.masked_equal([1.0, -9999, 3], -9999)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: tnl.TensorDataset({"x": MASKED}),
+        lambda: tnl.TensorDataset({"x": [MASKED, MASKED]}),
+        lambda: as_dataset(MASKED),
+        lambda: tnl.TableDataset(MASKED)[:],
+        lambda: tnl.ListDataset(MASKED)[:],
+        lambda: tnl.TableDataset([{"x": np.ones(3)}, {"x": MASKED}]).transform(lambda x: x, "x")[:],
+        lambda: tnl.TableDataset([MASKED]).batch(1, merge=tnl.transforms.pad())[0],
+        lambda: numbered(3).balance(weights=MASKED),
+        lambda: tnl.TableDataset(MASKED).balance(lambda value: value),
+    ],
+)
+def test_a_masked_entry_is_refused(read):
+    with pytest.raises(ValueError, match=r"masked entries.*filled"):
+        read()
+
+
+def test_a_transform_may_fill_a_masked_array():
+    assert tnl.TableDataset([MASKED]).transform(lambda x: x.filled(0))[:].tolist() == [[1, 0, 3]]
+    assert tnl.TensorDataset(MASKED[::2])[:].tolist() == [1, 3]

@@ -80,8 +80,10 @@ def _containers(nest: Any) -> Children:
 def _copy_object(value: Any) -> Any:
     if isinstance(value, list):
         return copy.copy(value)
-    if isinstance(value, np.number | PurePath):
+    if isinstance(value, np.number | PurePath | _UnwritableStore):
         return value
+    if hasattr(value, "shape") and hasattr(value, "__setitem__") and not hasattr(value, "__add__"):
+        return _UnwritableStore(value)
     try:
         return copy.deepcopy(value)
     except (TypeError, RuntimeError, pickle.PicklingError):  # It is a handle, such as an open file.
@@ -98,6 +100,28 @@ def _unwritable(array: Tensor | np.ndarray) -> Tensor | np.ndarray:
 
 def _plain(tensor: Tensor) -> Tensor:
     return tensor.as_subclass(Tensor) if isinstance(tensor, _Unwritable) else tensor
+
+
+class _UnwritableStore:
+    """Reads an array that stays in its file and has no arithmetic, as those of HDF5 and Zarr."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.shape[0]
+
+    def __getitem__(self, which: Any) -> Any:
+        return self._array[which]
+
+    def __setitem__(self, which: Any, value: Any) -> None:
+        raise RuntimeError("A transform cannot write to an array in a file; read it first, as in `x = x[:]`.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array[...], dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else getattr(self._array, name)
 
 
 class _Unwritable(Tensor):

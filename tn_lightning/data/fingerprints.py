@@ -10,7 +10,7 @@ from .._internal.splits import Fingerprint, pack
 from .content import hash_content
 from .dataset import Dataset, as_dataset
 from .sources.foreign import ForeignDataset
-from .wrappers.base import WrapperDataset, is_traceable
+from .wrappers.base import Table, WrapperDataset, is_traceable, layers
 from .wrappers.concat import ConcatDataset
 from .wrappers.period import PeriodDataset
 from .wrappers.sampling import TorchSubset
@@ -18,6 +18,8 @@ from .wrappers.split import Part
 from .wrappers.tracing import beneath
 
 Split = Part | PeriodDataset | TorchSubset
+
+_BLOCK = 1 << 16  # indices that are traced at a time
 
 
 class Unchecked(WrapperDataset):
@@ -29,9 +31,7 @@ def of_splits(dataset: Dataset) -> list[Fingerprint]:
     return [_fingerprint(split, used) for split, used in _splits(dataset, None, ())]
 
 
-def _splits(
-    dataset: Dataset, used: np.ndarray | None, holders: tuple[int, ...]
-) -> Iterator[tuple[Split, np.ndarray]]:
+def _splits(dataset: Dataset, used: Table | None, holders: tuple[int, ...]) -> Iterator[tuple[Split, Table]]:
     """Yield each split with the indices that are read of it.
 
     Args:
@@ -42,18 +42,18 @@ def _splits(
     """
     if isinstance(dataset, Unchecked):
         return
-    dataset.size()  # It then stands on the part that is selected.
+    size = len(dataset)  # This also makes it stand on the part that is selected.
     if isinstance(dataset, Split):
-        used = np.arange(len(dataset)) if used is None else used
+        used = range(size) if used is None else used
         yield dataset, used
+    wanted = used is not None and any(isinstance(layer, Split) for layer in list(layers(dataset))[1:])
+    indices = _listed(used) if used is not None and wanted else None
     if isinstance(dataset, WrapperDataset):
-        within = dataset.map_indices(used) if used is not None and is_traceable(dataset) else None
+        within = dataset.map_indices(indices) if indices is not None and is_traceable(dataset) else None
         yield from _splits(dataset._below, within, holders)
     elif isinstance(dataset, ConcatDataset):
-        groups = (
-            [(child, None, None) for child in dataset.datasets] if used is None else dataset._groups(used)
-        )
-        for child, _, within in groups:
+        whole = [(child, None, None) for child in dataset.datasets]
+        for child, _, within in whole if indices is None else dataset._groups(indices):
             yield from _splits(child, within, holders)
     else:
         source = dataset.dataset if isinstance(dataset, ForeignDataset) else dataset
@@ -65,12 +65,11 @@ def _held(source: object) -> list[Dataset]:
     """Return the datasets that a source of the user's keeps, as a wrapper in torch's style does."""
     if isinstance(source, torch_data.Subset):
         return [TorchSubset(source.dataset, source.indices)]
-    values = [each for value in getattr(source, "__dict__", {}).values() for each in _listed(value)]
-    return [as_dataset(value) for value in values if _is_map_style(value)]
-
-
-def _listed(value: object) -> list | tuple:
-    return value if isinstance(value, list | tuple) and value and _is_map_style(value[0]) else [value]
+    held: list[Dataset] = []
+    for value in getattr(source, "__dict__", {}).values():
+        several = isinstance(value, list | tuple) and value and _is_map_style(value[0])
+        held += map(as_dataset, filter(_is_map_style, value if several else [value]))
+    return held
 
 
 def _is_map_style(value: object) -> bool:
@@ -78,14 +77,20 @@ def _is_map_style(value: object) -> bool:
     return sized and not isinstance(value, torch_data.IterableDataset)
 
 
-def _fingerprint(split: Split, used: np.ndarray) -> Fingerprint:
-    source = beneath(split, used[:0])[0]
+def _listed(indices: Table) -> np.ndarray:
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop)
+    return indices.astype(np.int64, copy=False)
 
-    def mask(dataset: Dataset, indices: np.ndarray | range) -> np.ndarray:
+
+def _fingerprint(split: Split, used: Table) -> Fingerprint:
+    source = beneath(split, _listed(used[:0]))[0]
+
+    def mask(dataset: Dataset, indices: Table) -> np.ndarray:
         """Mark the source's samples that these are made from."""
-        listed = np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
         marked = np.zeros(len(source), bool)
-        marked[beneath(dataset, listed.astype(np.int64, copy=False))[1]] = True
+        for start in range(0, len(indices), _BLOCK):
+            marked[beneath(dataset, _listed(indices[start : start + _BLOCK]))[1]] = True
         return marked
 
     below = split._below

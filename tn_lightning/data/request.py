@@ -79,8 +79,8 @@ class ReadRequest(NamedTuple):
                     results.append(fn(item))
         except Exception as error:
             if len(results) < len(self.indices):
-                name = getattr(fn, "__qualname__", type(fn).__name__)
-                error.add_note(f"Raised by {name} for the sample at index {self.indices[len(results)]}.")
+                index = self.indices[len(results)]
+                error.add_note(f"Raised in {type(layer).__name__} for the sample at index {index}.")
             raise
         return results
 

@@ -1,7 +1,6 @@
 """Sources over Python lists."""
 
 import copy
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from torch.types import Device
 
 from ..._internal.arrays import ARRAYS, as_tensor, is_numeric
 from ..._internal.pickling import sends_closures
-from ..copying import call_on_copy, copy_sample
+from ..copying import call_on_copy
 from ..dataset import Dataset
 from ..indices import check_count
 from ..nests import map_fields
@@ -46,13 +45,11 @@ class TableDataset(Dataset):
         return len(self._items)
 
     def get(self, index: int) -> Any:
-        return map_fields(lambda field: field.copy() if type(field) is list else field, self._items[index])
+        return _in_new_containers(self._items[index])
 
     def read_request(self, request: ReadRequest) -> Any:
-        get = (
-            functools.partial(TableDataset.get, self) if request.form == "views" else self._items.__getitem__
-        )
-        return request.deliver([get(index) for index in request.indices.tolist()])
+        samples = [self._items[index] for index in request.indices.tolist()]
+        return list(map(_in_new_containers, samples)) if request.form == "views" else request.deliver(samples)
 
     def to(self, device: Device) -> Dataset:
         def move(leaf: Any) -> Any:
@@ -112,14 +109,18 @@ class ListDataset(Dataset):
         if self.path is not None:
             item = os.path.join(self.path, str(item.item() if isinstance(item, Tensor) else item))
         if self.load is None:
-            return copy_sample(item)
+            return _in_new_containers(item)
         return self.load(item) if type(item) in (str, int) else call_on_copy(self.load, item)
 
     def _raw_reader(self) -> Callable[[int], Any] | None:
         # A name stands for a sample's content; a number says only where it is.
-        first = self._items[0]
+        first = self._items[0] if len(self._items) else None
         numbered = is_numeric(first) and not isinstance(first, list) and not getattr(first, "ndim", 0)
         return None if numbered and self.load is not None else self._items.__getitem__
+
+
+def _in_new_containers(sample: Any) -> Any:
+    return map_fields(lambda field: field.copy() if type(field) is list else field, sample)
 
 
 def is_frame(source: Any) -> bool:

@@ -17,9 +17,10 @@ from .tensor import TensorDataset
 
 def adapt(source: Any) -> Dataset:
     """Make a Dataset of something else. torch's own containers become ours, and are then gathered."""
-    # A pandas series looks an index up among its labels, but yields its values in order.
-    if isinstance(source, list | tuple) or is_frame(source) or hasattr(type(source), "iloc"):
+    if isinstance(source, list | tuple) or is_frame(source):
         return TableDataset(source)
+    if hasattr(source, "iloc"):  # A pandas series looks an index up among its labels.
+        return TableDataset(np.array(source))
     if isinstance(source, torch.Tensor | np.ndarray):
         return TensorDataset(source)
     if type(source) is torch_data.TensorDataset:

@@ -19,7 +19,7 @@ class TransformDataset(WrapperDataset):
     """Samples passed through a function as they are read.
 
     A transform may edit what it is given in place: the source stays as it is. Only an array of over 16 MiB
-    that is read outside a batch, and is no `numpy.memmap`, is lent as a view that refuses to be written.
+    that is read outside a batch may be lent instead, as a view that refuses to be written.
 
     Args:
         dataset: Any map-style dataset.
