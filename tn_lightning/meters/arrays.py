@@ -17,6 +17,8 @@ from .._internal.arrays import to_tensor
 Array: TypeAlias = Any
 """A NumPy array or a CUDA tensor; where it holds one value, also a number."""
 
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+
 
 def library(array: Array) -> Any:
     """Return the module whose functions take `array`."""
@@ -30,17 +32,23 @@ def moved(array: Array, device: torch.device, copy: bool = False) -> Tensor:
 
 def together(arrays: Sequence[Array]) -> Sequence[Array]:
     """Bring arrays to one place: a device, if any of them is on one."""
-    tensors = [array for array in arrays if isinstance(array, Tensor)]
-    if not tensors:
-        return arrays
-    device = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
-    return [moved(array, device) for array in arrays]
+    device = None
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, Tensor) and not (device and array.is_cpu):
+            device = array.device
+    return arrays if device is None else [moved(array, device) for array in arrays]
 
 
 def stack(arrays: Sequence[Array]) -> Array:
     """Stack arrays of one shape, or numbers, wherever each of them is."""
     arrays = together(arrays)
     return torch.stack(list(arrays)) if isinstance(arrays[0], Tensor) else np.array(arrays)
+
+
+def concatenate(arrays: Sequence[Array]) -> Array:
+    """Join arrays along their first axis, wherever each of them is."""
+    arrays = together(arrays)
+    return library(arrays[0]).concatenate(arrays)
 
 
 def cast(array: Array, dtype: str, copy: bool = False) -> Array:
@@ -62,21 +70,36 @@ def floating(array: Array) -> Array:
     return cast(array, "float32" if array.itemsize <= 2 else "float64")
 
 
+def all_below(array: Array, limit: int) -> bool:
+    """Return whether one quick pass finds int64 values on the host, all at least 0 and below `limit`."""
+    if array.dtype is not _INT64 or not array.size:
+        return False
+    unsigned = array.view(_UINT64)  # Negative values are now the largest.
+    return unsigned.item(unsigned.argmax()) < limit
+
+
 def count(mask: Array) -> Array:
     """Count the true elements."""
     return mask.sum() if isinstance(mask, Tensor) else int(np.count_nonzero(mask))
 
 
 def dot(first: Array, second: Array) -> Array:
-    """Multiply two vectors in float64, without waking NumPy's BLAS threads to compete with torch's."""
-    if isinstance(first, Tensor):
-        return first.double().dot(second.double())
-    return np.einsum("i,i", first, second, dtype=np.float64)
+    """Multiply two float64 vectors. On long ones, NumPy's BLAS would wake threads to compete with torch's."""
+    if isinstance(first, Tensor) or len(first) <= 10_000:
+        return first.dot(second)
+    return np.float64(to_tensor(first).dot(to_tensor(second)))
 
 
 def ratio(top: Array, bottom: Array) -> Array:
     """Divide in float64, where `top` is 0 wherever `bottom` is. The result is 0 there."""
     return cast(top, "float64") / (bottom + (bottom == 0))
+
+
+def quotient(top: Array, bottom: Array) -> Array:
+    """Divide two single values in float64, where `top` is 0 if `bottom` is. The result is then NaN."""
+    if isinstance(top, Tensor) or isinstance(bottom, Tensor):
+        return to_tensor(top).double() / bottom
+    return top / bottom if bottom else math.nan
 
 
 def largest(rows: Array, k: int) -> Array:
@@ -90,10 +113,10 @@ def pick(rows: Array, columns: Array) -> Array:
     """Return `rows[i, columns[i]]` for each i."""
     if isinstance(rows, Tensor):
         return rows.gather(1, columns[:, None])[:, 0]
-    return rows[np.arange(len(rows)), columns]
+    return rows.take(np.arange(0, rows.size, rows.shape[1]) + columns)
 
 
 def blocks(rows: Array) -> list[slice]:
     """Cut rows into runs whose temporary arrays stay in the host's cache, or small on a device."""
-    step = max(1, (1 << 26 if isinstance(rows, Tensor) else 1 << 19) // math.prod(rows.shape[1:]))
+    step = max(1, (1 << 26 if isinstance(rows, Tensor) else 1 << 18) // math.prod(rows.shape[1:]))
     return [slice(start, start + step) for start in range(0, max(1, len(rows)), step)]

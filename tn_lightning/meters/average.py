@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from .._internal.arrays import to_tensor
 from .arrays import Array, cast, dot, library, stack
 from .base import Meter
 from .inputs import LARGEST, Values
@@ -55,29 +55,29 @@ class AverageValueMeter(_MomentMeter):
 
     def update(self, value: Values, n: Values = 1) -> None:
         """Take in a value or an array of values, with one weight `n` for each, or an array of weights."""
-        if isinstance(n, int | float) and 0 <= n <= LARGEST:
-            (values,), weights = self._inputs.read(value), float(n)
+        plain = isinstance(n, (int, float)) and 0 <= n <= LARGEST
+        if plain and (number := _number(value)) is not None:
+            group = np.array((n, number, 0.0))
+        elif plain:
+            group = stack(_summarise(float(n), cast(self._inputs.read(value)[0], "float64")))
         else:
-            values, given = self._inputs.read(value, n)
+            values, weights = self._inputs.read(value, n)
             if (
-                given.ndim
-                and given.shape != values.shape
-                and (given.ravel().shape, values.ravel().shape) != _ONES
+                weights.ndim
+                and weights.shape != values.shape
+                and math.prod(weights.shape + values.shape) != 1
             ):
                 raise self._inputs.error(
-                    f"the values have shape {tuple(values.shape)} but the weights {tuple(given.shape)}; "
+                    f"the values have shape {tuple(values.shape)} but the weights {tuple(weights.shape)}; "
                     "give one weight, or one for each value."
                 )
-            weights = self._inputs.weights(given.reshape(values.shape) if given.ndim else given)
-        values = cast(values, "float64")
-        self._accumulate(
-            {"groups": [stack(_summarise(weights, values) if values.ndim else (weights, values, 0.0))]}
-        )
-        if len(self.groups) > 256:
+            group = stack(_summarise(self._inputs.weights(weights), cast(values, "float64")))
+        self._accumulate({"groups": [group]})
+        if len(self._states["groups"]) > 256:
             self.groups = [stack(self._folded())]
 
     def _folded(self) -> tuple[Tensor, Tensor, Tensor]:
-        weights, means, squares = stack(self.groups or [torch.zeros(3, dtype=torch.float64)]).unbind(1)
+        weights, means, squares = to_tensor(stack(self._states["groups"] or [np.zeros(3)])).T
         weight, mean, between = _summarise(weights, means)
         return weight, mean, between + squares.where(weights > 0, 0).sum()
 
@@ -86,7 +86,11 @@ class AverageValueMeter(_MomentMeter):
         return mean, (squares / (weight - 1)).where(weight > 1, math.nan).sqrt()
 
 
-_ONES = (1,), (1,)
+def _number(value: Values) -> float | None:
+    """Return a single value on the host, such as a loss, as a float."""
+    if isinstance(value, Tensor):
+        return None if value.ndim or value.is_cuda else float(value.item())
+    return value if isinstance(value, float) else None
 
 
 @np.errstate(all="ignore")
@@ -125,13 +129,15 @@ class MovingAverageValueMeter(_MomentMeter):
     def __init__(self, window: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.window = self._inputs.whole("window", window)
-        self.add_state("recent", torch.zeros(0, dtype=torch.float64), "cat")
+        self.add_state("recent", np.zeros(0), "cat")
 
     def update(self, value: Values, n: Values = 1) -> None:
         """Take in a value, or an array of values in order. Each counts once, whatever `n` is."""
-        (values,) = self._inputs.read(value)
-        self._accumulate({"recent": cast(values.reshape(-1)[-self.window :], "float64", copy=True)})
-        vars(self)["recent"] = self.recent[-self.window :]
+        number = _number(value)
+        if number is None:
+            values = cast(self._inputs.read(value)[0].reshape(-1)[-self.window :], "float64", copy=True)
+        self._accumulate({"recent": values if number is None else np.array([number])})
+        self._states["recent"] = self._states["recent"][-self.window :]
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         count, mean, squares = _summarise(1.0, self.recent)

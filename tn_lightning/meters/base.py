@@ -83,6 +83,7 @@ class Meter(Metric):
         # their settings. NaN equals nothing.
         super().add_state("_unshared", torch.tensor(math.nan), "max")
         self._inputs = inputs
+        self._states: State = {}
         self._empty: State = {}  # Wrappers share `_defaults` with their metric, and cast them.
         self._saved: set[str] = set()
         self._last: State | None = None
@@ -94,7 +95,7 @@ class Meter(Metric):
     def add_state(
         self,
         name: str,
-        default: Tensor | list | float,
+        default: Tensor | np.ndarray | list | float,
         dist_reduce_fx: str | Callable | None = None,
         persistent: bool = True,
     ) -> None:
@@ -110,8 +111,11 @@ class Meter(Metric):
                 above 0, so such a tensor turns `full_state_update` on.
             persistent: Whether `state_dict` holds it.
         """
-        self._empty[name] = empty = [*default] if isinstance(default, list) else to_tensor(default).clone()
-        super().add_state(name, self._fresh()[name], dist_reduce_fx)
+        empty = [*default] if isinstance(default, list) else to_tensor(default).clone()
+        self._empty[name] = default if self._built_in and not isinstance(default, list) else empty
+        self._states[name] = None
+        super().add_state(name, empty, dist_reduce_fx)
+        self._states[name] = self._fresh()[name]
         self._saved |= {name} if persistent else set()
         if isinstance(empty, Tensor) and (
             dist_reduce_fx in (None, "mean") or (dist_reduce_fx == "sum" and empty.any())
@@ -128,12 +132,13 @@ class Meter(Metric):
 
     def reset(self) -> None:
         """Forget everything."""
-        self._start({**self._fresh(), "_update_count": 0, "_fault": None})
+        self._start({"_states": self._fresh(), "_update_count": 0, "_fault": None})
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Take in a batch, and return `compute`'s result for that batch alone."""
         if self.full_state_update and not self._built_in:
-            return super().forward(*args, **kwargs)
+            with swapped(self, {"_logged": "no"}):  # torchmetrics reads the result as `self.log` does.
+                return super().forward(*args, **kwargs)
         self.update(*args, **kwargs)
         return self._compute_last(self.dist_sync_on_step)
 
@@ -192,9 +197,27 @@ class Meter(Metric):
         # the meter. Saving that finished epoch would mix it into the next one after loading.
         if self._saved and self._logged != "epoch":
             saved = self._snapshot()
-            saved["state"] |= {name: empty for name, empty in self._empty.items() if name not in self._saved}
+            saved["state"] |= {name: self._defaults[name] for name in self._empty.keys() - self._saved}
             destination[prefix + "state"] = merging.pack({**saved, "rank": own_rank()})
         return destination
+
+    def __getattr__(self, name: str) -> Any:
+        states = vars(self).get("_states", ())
+        if name not in states:
+            return super().__getattr__(name)
+        # Built-in meters add up numbers and NumPy arrays, at a fraction of the cost, until someone looks.
+        if self._built_in and isinstance(states[name], list):
+            states[name][:] = map(to_tensor, states[name])
+        elif self._built_in and not isinstance(states[name], Tensor):
+            with torch.inference_mode(False):
+                states[name] = moved(states[name], self._home)
+        return states[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_states", ()):
+            self._states[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.settings)
@@ -227,23 +250,26 @@ class Meter(Metric):
                 update(*args, **kwargs)
                 self._update_count += 1
                 return
-            with swapped(self, self._fresh(device)):
+            with swapped(self, {"_states": self._fresh(device)}):
                 update(*args, **kwargs)
                 part = map_tensors(torch.clone, self.metric_state)
             self._accumulate(part)
 
     def _accumulate(self, part: State) -> None:
         """Take in one batch's part of the states, which must share no memory with the inputs."""
-        self.unsync()
+        if self._local is not None:
+            self.unsync()
         self._merge(part)
-        vars(self).update(_last=part, _update_count=self._update_count + 1)
+        attributes = vars(self)  # Assigning through nn.Module costs more than a small batch.
+        attributes["_last"] = part
+        attributes["_update_count"] += 1
 
     def _merge(self, part: State) -> None:
-        state = vars(self)  # Assigning through nn.Module costs more than a small batch.
+        states = self._states
         if self._columns:
-            self._check_columns([state, part])
+            self._check_columns([states, part])
         for name, value in part.items():
-            state[name] = merging.merge(state[name], value, self._reductions[name])
+            states[name] = merging.merge(states[name], value, self._reductions[name])
 
     def _reduce_states(self, incoming_state: State) -> None:
         self._merge({name: incoming_state[name] for name in self._empty})  # `Running` calls this.
@@ -283,7 +309,7 @@ class Meter(Metric):
 
     def _compute_last(self, sync: bool = False) -> Any:
         """Return the result of the last batch alone."""
-        with swapped(self, {**self._fresh(), "_local": None}):
+        with swapped(self, {"_states": self._fresh()}):
             self._merge(self._last or {})
             with swapped(self, self._gathered() if sync and self.distributed_available_fn() else {}):
                 return self._tensors(type(self).compute(self))
@@ -312,11 +338,12 @@ class Meter(Metric):
         return torch.device("cpu") if self.device.type == "mps" else self.device  # MPS lacks float64.
 
     def _fresh(self, device: torch.device | None = None) -> State:
-        with torch.inference_mode(False):  # A state must stay writable after a validation run.
-            return {
-                name: [*empty] if isinstance(empty, list) else moved(empty, device or self._home, copy=True)
-                for name, empty in self._empty.items()
-            }
+        states = {name: [] if isinstance(empty, list) else empty for name, empty in self._empty.items()}
+        for name, empty in states.items():
+            if isinstance(empty, Tensor):
+                with torch.inference_mode(False):  # A state must stay writable after a validation run.
+                    states[name] = moved(empty, device or self._home, copy=True)
+        return states
 
     def _start(self, attributes: State) -> None:
         self.unsync()
@@ -354,14 +381,14 @@ class Meter(Metric):
         if self._columns:
             self._check_columns(states)
         return {
-            **merging.merge_all(self, states, self._home, final),
+            "_states": merging.merge_all(self, states, self._home, final),
             "_update_count": sum(saved["updates"] for saved in used),
             "_fault": next(filter(None, (saved["fault"] for saved in used)), None),
         }
 
     def _checked(self, saved: State) -> State:
         if saved.get("format") == 1:
-            saved = format1.upgrade(saved, self._empty)
+            saved = format1.upgrade(saved, self._defaults)
         ours = self._settings()
         if saved.get("format") != merging.FORMAT or "settings" not in saved:
             problem = "is from another kind of metric or a later release"

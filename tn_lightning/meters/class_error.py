@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._internal.arrays import as_tensor
-from .arrays import Array, blocks, count, floating, pick
+from .arrays import Array, blocks, count, floating, pick, quotient
 from .classes import ClassMeter
 from .inputs import Values
 from .keyed import KeyedMeter
@@ -75,21 +75,22 @@ class ClassErrorMeter(ClassMeter, KeyedMeter):
         part["count"] = rows if scored is None else count(scored)
         self._accumulate(part)
 
-    def _results(self) -> list[Tensor]:
-        total = self.count.double()
-        hits = [getattr(self, f"hits_{k}") for k in self.topk]
-        return [100 * (each if self.accuracy else total - each) / total for each in hits]
+    def _results(self) -> list[Array]:
+        total = self._states["count"]
+        hits = [self._states[f"hits_{k}"] for k in self.topk]
+        return [quotient(100 * (each if self.accuracy else total - each), total) for each in hits]
 
 
 def _count_below(scores: Array, own: Array) -> Array:
     """Count each row's scores that are strictly below `own`. A NaN is neither below nor above."""
-    if isinstance(scores, Tensor) or scores.size < 8192 or scores.shape[1] > 1 << 24:
+    if isinstance(scores, Tensor) or scores.shape[1] > 1 << 24:
         return (scores < own).sum(1)
-    # On large batches torch's threads win. It vectorises a comparison into floats and their sum, which is
-    # exact up to 2**24.
+    if scores.shape[1] <= (255 if scores.size < 8192 else 8):  # Short rows are compared column by column.
+        return np.add.reduce(np.less(scores.T, own.T, order="C").view(np.uint8), 0, np.uint8)
+    # torch vectorises a comparison into floats and their sum, which is exact up to 2**24.
     rows, limits = as_tensor(floating(scores)), as_tensor(floating(own))
-    counts = [
-        torch.lt(rows[block], limits[block], out=torch.empty_like(rows[block])).sum(1).numpy()
-        for block in blocks(scores)
-    ]
-    return np.concatenate(counts)
+    step = blocks(scores)[0].stop
+    pairs = (
+        [(rows, limits)] if len(scores) <= step else zip(rows.split(step), limits.split(step), strict=True)
+    )
+    return np.concatenate([torch.lt(a, b, out=torch.empty_like(a)).sum(1).numpy() for a, b in pairs])

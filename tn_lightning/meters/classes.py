@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from .arrays import Array, cast, count, floating, is_float, library, stack
+from .arrays import Array, all_below, cast, count, floating, is_float, library, stack
 from .base import Meter
 from .merging import State
 
@@ -26,11 +26,11 @@ class ClassMeter(Meter):
         self.logits = logits
         # How many single scores mean another class as a logit than as a probability, and how many can only
         # be logits.
-        self.add_state("readings", torch.zeros(2, dtype=torch.int64), "sum")
+        self.add_state("readings", 0, "sum")
 
     def _verify(self) -> None:
         super()._verify()
-        unclear, certain = self.readings.tolist()
+        unclear, certain = self.readings.tolist() if np.ndim(self._states["readings"]) else (0, 0)
         if self.logits is None and unclear and not certain:
             raise self._inputs.error(
                 "each sample has one score, and all lie between 0 and 1, so they may be logits or "
@@ -87,12 +87,10 @@ class ClassMeter(Meter):
     def _labels(self, target: Array, classes: int) -> tuple[Array, Array | None]:
         """Return targets that are safe to index with, and a mask of those that count, or None if all do."""
         ignore, scored, xp = self.ignore_index, None, library(target)
+        if (ignore is None or not 0 <= ignore < classes) and all_below(target, classes):
+            return target, None
         if not is_float(target):
             target = cast(target, "int64")
-            if xp is not torch and len(target) and (ignore is None or not 0 <= ignore < classes):
-                unsigned = target.view("uint64")  # Negative values are now the largest.
-                if unsigned.item(unsigned.argmax()) < classes:
-                    return target, None
         if ignore is not None:
             scored = target != ignore
             target = target * scored

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .._internal.arrays import to_tensor
-from .arrays import Array, blocks, cast, floating, is_float, largest, library, pick, ratio
+from .arrays import Array, blocks, cast, concatenate, floating, is_float, largest, library, pick, ratio
 from .base import Meter
 from .classes import ClassMeter
 from .inputs import Values
@@ -112,7 +112,7 @@ class ConfusionMeter(_MatrixMeter, ClassMeter):
             if rows.shape[1] != k and len(rows):
                 raise self._wrong_width(scores)
             labels, scored = self._labels(labels, k)
-            predicted = library(rows).concatenate([_predictions(rows[x], labels[x]) for x in blocks(rows)])
+            predicted = concatenate([_predictions(rows[x], labels[x]) for x in blocks(rows)])
         weights = None if scored is None else cast(scored, "float64")
         self._accumulate({**part, "matrix": Cells((k, k), labels * k + predicted, weights)})
 
@@ -121,15 +121,14 @@ def _predictions(scores: Array, target: Array) -> Array:
     """Return the target where it beats every other class, and elsewhere the first of the best others."""
     scores = floating(scores)
     if isinstance(scores, Tensor):
-        rivals = scores.scatter(1, target[:, None], -math.inf)
+        top, rival = scores.scatter(1, target[:, None], -math.inf).max(1)
     else:
-        rivals = scores.copy()
-        rivals[np.arange(len(rivals)), target] = -math.inf
-    rival = rivals.argmax(1)
+        rivals, starts = scores.copy(), np.arange(0, scores.size, scores.shape[1])
+        rivals.put(starts + target, -math.inf)
+        rival = rivals.argmax(1)
+        top = rivals.take(starts + rival)
     # Where all other scores are -inf, the first class is found even if it is the target.
-    return library(scores).where(
-        pick(scores, target) > pick(rivals, rival), target, rival + (rival == target)
-    )
+    return library(scores).where(pick(scores, target) > top, target, rival + (rival == target))
 
 
 class MultiLabelConfusionMeter(_MatrixMeter):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._internal.arrays import as_array
 from . import tallies
-from .arrays import Array, cast, library, ratio, together
+from .arrays import Array, cast, concatenate, library, ratio
 from .base import Meter
 from .inputs import Values
 from .merging import Cells
@@ -92,9 +92,9 @@ class CurveMeter(Meter):
         names = _PLAIN if weights is None else _WEIGHTED
         batch = xp.asarray(scores, copy=True), kinds, weights
         self._accumulate({name: [array] for name, array in zip(names, batch, strict=False)})
-        for chunks in map(vars(self).__getitem__, names):
+        for chunks in map(self._states.__getitem__, names):
             if len(chunks) >= 32 and len(chunks[-32]) < 4096:  # A tensor's overhead is that of 100 scores.
-                chunks[-32:] = [torch.cat(list(together(chunks[-32:])))]
+                chunks[-32:] = [concatenate(chunks[-32:])]
         return None
 
     def _sample_weights(self, weight: Array, samples: tuple[int, ...]) -> Array:
@@ -122,7 +122,7 @@ class CurveMeter(Meter):
             for counts in as_array(self.counts) if self.counts.ndim else ():
                 yield tallies.from_bins(as_array(edges.logit() if self.logits else edges), counts)
             return
-        state = {name: list(map(as_array, getattr(self, name))) for name in (*_PLAIN, *_WEIGHTED)}
+        state = {name: list(map(as_array, self._states[name])) for name in (*_PLAIN, *_WEIGHTED)}
         if state["scores"] or state["weights"]:
             scores, kinds = (np.concatenate(state[name] + state[f"weighted_{name}"]).T for name in _PLAIN)
             weights = None

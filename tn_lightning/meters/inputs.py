@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from .._internal.arrays import as_array, to_tensor
-from .arrays import Array, cast, floating, is_float, library, stack, together
+from .arrays import Array, all_below, cast, floating, is_float, library, stack, together
 
 Values: TypeAlias = Tensor | np.ndarray | Sequence[Any] | float
 """What a meter can read: a tensor, an array, a number, or nested lists of these."""
 
 LARGEST = sys.float_info.max
+_HALVES = {torch.float16, torch.bfloat16}
 
 
 class Inputs:
@@ -43,7 +44,7 @@ class Inputs:
     def read(self, *values: Values) -> Sequence[Array]:
         """Return inputs as arrays in one place, without a graph. They may share memory with the inputs."""
         try:
-            return together([_read(value) for value in values])
+            return together(tuple(map(_read, values)))
         except (TypeError, ValueError) as error:
             advice = "pass tensors, NumPy arrays, numbers, or lists of numbers with rows of one length"
             raise self.error(f"cannot read an input ({error}); {advice}.") from error
@@ -105,7 +106,7 @@ class Inputs:
         ones = cast(target, "bool", copy=True)
         if is_float(target):
             self.require(target * (target != 1), 0, 0, message)
-        elif target.dtype != ones.dtype:
+        elif target.dtype != ones.dtype and not all_below(target, 2):
             self.require(target, 0, 1, message)
         return ones, ignored
 
@@ -133,7 +134,7 @@ def _read(value: Values) -> Array:
             raise TypeError(f"got {value.dtype}")
         if value.is_cuda:
             return value.detach()
-        return as_array(value.float() if value.dtype in (torch.float16, torch.bfloat16) else value)
+        return as_array(value.float() if value.dtype in _HALVES else value)
     if isinstance(value, list | tuple) and any(
         isinstance(x, Tensor | np.ndarray | list | tuple) for x in value
     ):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .arrays import Array
 from .base import Meter
 
 
@@ -18,7 +19,7 @@ class KeyedMeter(Meter):
     _keys: tuple[Any, ...]
     _label: str
 
-    def _results(self) -> list[Tensor]:
+    def _results(self) -> list[Array]:
         """Return the results in the order of the keys."""
         raise NotImplementedError
 
@@ -33,7 +34,7 @@ class KeyedMeter(Meter):
 
     def compute(self) -> Tensor | dict[str, Tensor]:
         """Return the one result as a tensor, or several as a dict with keys such as `"error@5"`."""
-        results = self._results()
+        results = self._tensors(self._results())
         if len(self._keys) == 1:
             return results[0]
         return {f"{self._label}@{key}": result for key, result in zip(self._keys, results, strict=True)}
@@ -41,7 +42,7 @@ class KeyedMeter(Meter):
     def value(self, k: float | None = None) -> Any:
         """Return a dict from each k or threshold to its result, or with `k` that one result alone."""
         key = None if k is None else self._key(k)
-        results = [self._tensors(x) if x.ndim else x.item() for x in self._read(self._results)]
+        results = [self._tensors(x) if getattr(x, "ndim", 0) else float(x) for x in self._read(self._results)]
         values = dict(zip(self._keys, results, strict=True))
         return values if key is None else values[key]
 

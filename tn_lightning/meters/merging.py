@@ -19,10 +19,12 @@ from .arrays import Array, moved, together
 
 T = TypeVar("T")
 State: TypeAlias = dict[str, Any]
-"""A metric's states by name, each a tensor or a list of tensors."""
+"""A metric's states by name, or a batch's part of them."""
 
 FORMAT = 2
 """The version of snapshots."""
+
+_ON_HOST = {int, float, np.float64, np.ndarray}
 
 
 class Cells(NamedTuple):
@@ -35,16 +37,14 @@ class Cells(NamedTuple):
 
 def merge(state: Any, part: Any, reduce: Any) -> Any:
     """Return a state with a later part merged in. Lists, and tables that get `Cells`, change in place."""
-    if reduce is dim_zero_sum and isinstance(part, int | float):
-        return state + part
-    if isinstance(state, list):
-        state.extend(map(to_tensor, part))
-        return state
-    if isinstance(part, Cells):
+    if type(part) is Cells:
         return _add_cells(state, part)
-    part = to_tensor(part)
-    if state.device != part.device:
-        state, part = together([state, part])
+    if type(state) is list:
+        state += part
+        return state
+    if type(state) in _ON_HOST and type(part) in _ON_HOST and reduce in (dim_zero_sum, dim_zero_cat):
+        return state + part if reduce is dim_zero_sum else np.concatenate((state, part))
+    state, part = together([to_tensor(state), part])
     return (
         state + part
         if reduce is dim_zero_sum and state.dtype == part.dtype
@@ -52,16 +52,17 @@ def merge(state: Any, part: Any, reduce: Any) -> Any:
     )
 
 
-def _add_cells(table: Tensor, cells: Cells) -> Tensor:
+def _add_cells(table: Array, cells: Cells) -> Array:
     shape, positions, weights = cells
-    if not table.ndim or table.is_inference():
-        with torch.inference_mode(False):  # A table must stay writable after a validation run.
-            table = table + table.new_zeros(shape, dtype=torch.float64)
-    if table.is_cpu and isinstance(positions, np.ndarray):
-        np.add.at(table.numpy().reshape(-1), positions, 1.0 if weights is None else weights)
+    gains = 1.0 if weights is None else weights
+    if not isinstance(table, Tensor) and not isinstance(positions, Tensor):
+        table = table if np.ndim(table) else np.zeros(shape)
+        np.add.at(table.reshape(-1), positions, gains)
         return table
-    with torch.inference_mode(False):
-        table, positions, gains = together([table, positions, 1.0 if weights is None else weights])
+    with torch.inference_mode(False):  # A table must stay writable after a validation run.
+        table, positions, gains = together([table, positions, gains])
+        if not table.ndim or table.is_inference():
+            table = table + table.new_zeros(shape, dtype=torch.float64)
     table.view(-1).index_add_(0, positions, gains.expand(len(positions)))
     return table
 
@@ -133,6 +134,6 @@ def gather(nest: T, metric: Metric, function: Callable | None = None, group: Any
     """
     function, group = function or metric.dist_sync_fn, group or metric.process_group
     if function is None:
-        return all_gather(nest, dist.get_world_size(group), *([group] if group else []))
+        return all_gather(nest, dist.get_world_size(group), group)
     with torch.inference_mode(False):  # Gloo writes into the buffers from a thread of its own.
         return [unpack(each) for each in function(pack(nest).to(metric.device), group=group)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .arrays import blocks, dot, floating
+from .arrays import blocks, cast, dot, floating
 from .base import Meter
 from .inputs import Values
 
@@ -39,7 +39,7 @@ class MSEMeter(Meter):
     def update(self, output: Values, target: Values) -> None:
         """Take in an output and a target of one shape."""
         ours, wanted = (floating(array.ravel()) for array in self._inputs.matching(output, target))
-        errors = (ours[block] - wanted[block] for block in blocks(ours))
+        errors = (cast(ours[block] - wanted[block], "float64") for block in blocks(ours))
         self._accumulate({"squares": sum(dot(error, error) for error in errors), "count": len(ours)})
 
     def compute(self) -> Tensor:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._internal.arrays import to_tensor
-from .arrays import Array, count, floating, largest, library, ratio, stack
+from .arrays import Array, count, floating, largest, library, quotient, ratio, stack
 from .inputs import LARGEST, Values
 from .keyed import KeyedMeter
 from .merging import State
@@ -64,6 +65,8 @@ class PrecisionAtKMeter(KeyedMeter):
             return self._accumulate({})
         scores, relevant = (each.swapaxes(self.dim, -1).reshape(-1, shape[self.dim]) for each in arrays)
         relevant = self._inputs.binary(relevant)[0]
+        if not isinstance(scores, Tensor) and scores.shape[1] > 32 * most:
+            scores, relevant = _shortlist(floating(scores), relevant, most)
         scores, xp = self._inputs.scores(scores, relevant), library(scores)
         leaders = xp.full((2, len(scores), most), -math.inf, dtype=scores.dtype, device=scores.device)
         for best, mask in zip(leaders, (relevant, ~relevant), strict=True):
@@ -76,11 +79,19 @@ class PrecisionAtKMeter(KeyedMeter):
         hits = {f"hits_{k}": count(relevant[:, :k] > flip(others[:, :k])) for k in self.topk}
         return {"queries": len(relevant), **hits}
 
-    def _results(self) -> list[Tensor]:
-        state = self.metric_state
+    def _results(self) -> list[Array]:
+        state = self._states
         if self.online:
             state = self._hits(self.leaders if self.leaders.ndim else self.leaders.new_zeros(2, 0, 1))
-        return [100 * state[f"hits_{k}"].double() / (k * state["queries"]) for k in self.topk]
+        return [quotient(100 * state[f"hits_{k}"], k * state["queries"]) for k in self.topk]
+
+
+def _shortlist(scores: np.ndarray, relevant: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the candidates far from the top, unless a NaN or a long tie makes them matter."""
+    top, columns = (each.numpy() for each in to_tensor(scores).topk(k + 4))
+    if np.isnan(top[:, 0]).any() or (top[:, k - 1] == top[:, -1]).any():
+        return scores, relevant
+    return top, np.take_along_axis(relevant, columns, 1)
 
 
 def _best_leaders(stacked: Tensor) -> Tensor:
@@ -111,7 +122,6 @@ class NDCGMeter(KeyedMeter):
     settings = ("topk", "discount")
     higher_is_better = True
     _label = "ndcg"
-    queries: Tensor
 
     def __init__(
         self,
@@ -146,8 +156,8 @@ class NDCGMeter(KeyedMeter):
         part = {f"total_{k}": ratio(found[:, :k].sum(1), ideal[:, :k].sum(1)).sum() for k in self.topk}
         return self._accumulate({"queries": len(gains), **part})
 
-    def _results(self) -> list[Tensor]:
-        return [getattr(self, f"total_{k}") / self.queries for k in self.topk]
+    def _results(self) -> list[Array]:
+        return [quotient(self._states[f"total_{k}"], self._states["queries"]) for k in self.topk]
 
 
 def _ranked_gains(scores: Array, gains: Array, depth: int) -> Array:

@@ -25,7 +25,8 @@ def from_scores(scores: np.ndarray, kinds: np.ndarray, weights: np.ndarray | Non
         sums = np.bincount(ranks + len(thresholds) * kinds.astype(np.int64), weights, 3 * len(thresholds))
         return from_bins(thresholds, sums.reshape(3, -1))
     # Two plain sorts take a fraction of the time of one argsort.
-    thresholds, counts = np.unique(scores[kinds != IGNORED], return_counts=True)
+    scored = scores.compress(kinds != IGNORED) if IGNORED in kinds else scores
+    thresholds, counts = np.unique(scored, return_counts=True)
     ranks = thresholds.searchsorted(np.sort(scores.compress(kinds == POSITIVE)))
     true = np.bincount(ranks, minlength=len(thresholds))
     return _running(thresholds, true, counts - true)

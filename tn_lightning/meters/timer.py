@@ -87,7 +87,9 @@ class TimeMeter(Meter):
 
     def _merged(self, snapshots: Sequence[State], final: bool) -> State:
         merged = super()._merged(snapshots, final)
-        return {**merged, "running": 0 * merged["running"]} if final else merged  # All read the same time.
+        if final:
+            merged["_states"]["running"].zero_()  # All processes read the same time.
+        return merged
 
     def _compute_last(self, sync: bool = False) -> Tensor:
         return self.compute() if sync else type(self).compute(self)
