@@ -57,8 +57,8 @@ class TextDataModule(SequenceDataModule):
         max_vocabulary: int = 10_000,
         seed: int | None = None,
         *,
-        test: str | None = None,
-        predict: str | None = None,
+        test: str | os.PathLike[str] | None = None,
+        predict: str | os.PathLike[str] | None = None,
         vocabulary: Vocabulary | None = None,
     ) -> None:
         super().__init__(lanes=lanes, chunk=chunk, seed=seed)
