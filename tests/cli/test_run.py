@@ -211,6 +211,7 @@ def test_progress_is_a_line_an_epoch_with_a_bar_only_on_a_terminal(command, monk
     outcome = command("fit", "classifier.yaml", *flags)
     assert ("\r" in outcome.out) == terminal and "v_num" not in outcome.out
     scalars = curves(outcome.path("TensorBoard logs"))
+    scalars["train/loss"] = scalars["train/epoch_loss"]
     names = ["train/loss", *["val/error", "val/loss"] * validated]
     for epoch in range(2):
         figures = "  ".join(f"{name} {scalars[name][epoch][1]:.4g}" for name in names)

@@ -56,7 +56,9 @@ class Progress(TQDMProgressBar):
         super().on_train_epoch_end(trainer, pl_module)
         if self._waiting or not (trainer.enable_validation and any(trainer.num_val_batches)):
             self._waiting = False
-            self._line(trainer, trainer.progress_bar_metrics)
+            # The bar has the loss of the latest steps, and the callbacks that of the epoch.
+            shown, newest = trainer.progress_bar_metrics, trainer.callback_metrics
+            self._line(trainer, {name: float(newest.get(name, value)) for name, value in shown.items()})
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         """End the bars' lines, so that a message stands on its own and no bar is drawn after it."""
