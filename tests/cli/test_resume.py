@@ -144,7 +144,7 @@ def test_ctrl_c_during_a_validation_saves_and_gives_the_handlers_back(command, c
     line, handler = crash("step-1"), signal.getsignal(signal.SIGTERM)
     Path("interrupt").touch()
     assert command(*line, "--resume").status == 130
-    assert step_saved() == 5 and signal.getsignal(signal.SIGTERM) == handler
+    assert step_saved() == 4 and signal.getsignal(signal.SIGTERM) == handler
     backdate_events()
     assert_as_unbroken(command(*line, "--resume"), command(*line, *ELSEWHERE))
 

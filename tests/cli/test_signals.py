@@ -31,7 +31,8 @@ def sending(hook):
         stage = getattr(trainer.state.stage, "value", "")
         if os.environ.get("SEND_AT") == f"{stage} {hook} {trainer.global_step}":
             del os.environ["SEND_AT"]
-            signal.raise_signal(int(os.environ["SEND"]))
+            for _ in range(int(os.environ.get("SEND_TIMES", 1))):
+                signal.raise_signal(int(os.environ["SEND"]))
     return send
 
 for hook in ("setup", "on_fit_start", "on_validation_batch_start", "on_before_backward", "on_train_epoch_end",
@@ -83,7 +84,7 @@ def assert_as_unbroken(command, resumed, *flags):
         ("train on_fit_start 0", None),
         ("sanity_check on_validation_batch_start 0", None),
         ("train on_before_backward 2", 3),
-        ("validate on_validation_batch_start 5", 6),
+        ("validate on_validation_batch_start 5", 5),
         ("train on_train_epoch_end 5", 6),
         ("validate on_validation_batch_start 10", 10),
         ("train on_train_end 10", 10),
@@ -101,6 +102,11 @@ def test_it_saves_and_stops_while_min_epochs_outlasts_early_stopping(command, si
     assert signalled("train on_before_backward 16", signal.SIGTERM, *flags) == 17
     assert_as_unbroken(command, command(*LINE, *flags, "--resume"), *flags)
     assert saved(LAST)["global_step"] == 20
+
+
+def test_a_second_ctrl_c_does_not_wait(signalled, monkeypatch):
+    monkeypatch.setenv("SEND_TIMES", "2")
+    assert signalled("train on_before_backward 3", signal.SIGINT, "--checkpoint.every_steps", 2) == 2
 
 
 def test_a_run_that_keeps_no_checkpoints_stops_too(signalled):

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import registry
 from .._internal.distributed import is_rank_zero
-from .._internal.tensorboard import forget_from
+from .._internal.tensorboard import forget_from, writers
 from ..config.errors import ConfigError, blame, blame_layers
 from ..config.experiment import Experiment, Saving
 from ..config.tree import as_list, merge
@@ -26,7 +26,7 @@ from .folder_lock import claim
 from .hyperparameters import Hyperparameters
 from .progress import Progress
 from .resume import find_requeued, find_resumable
-from .saver import Saver, StoppedAndSaved, writers
+from .saver import Saver, StoppedAndSaved
 from .signals import Signals
 from .start import Start, prepare
 

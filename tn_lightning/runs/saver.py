@@ -8,9 +8,10 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from torch.utils.tensorboard import SummaryWriter
 
+from .._internal.tensorboard import writers
 from ..config.experiment import Saving
+from ..engine import Engine
 from .folder import RunFolder
 from .signals import Signals, Stopped
 
@@ -68,6 +69,14 @@ class Saver(Checkpoint):
             self._save(trainer)
         self._stop_for(received, trainer)
 
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object
+    ) -> None:
+        # Only an engine repeats a broken validation, and processes have unequal numbers of its batches.
+        if self.signals.received and trainer.world_size == 1 and isinstance(pl_module, Engine):
+            self._save(trainer)
+            self._stop_for(self.signals.received, trainer)
+
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
         self._stop_for(self._compare_notes(trainer)[0], trainer)
@@ -109,9 +118,3 @@ class Saver(Checkpoint):
             self.signals.received = received
             # Lightning kills rank 0 when another process fails.
             raise StoppedAndSaved(128 + received if trainer.is_global_zero else 0)
-
-
-def writers(trainer: Trainer) -> list[SummaryWriter]:
-    """Return the SummaryWriters of a Trainer's loggers."""
-    experiments = (getattr(logger, "experiment", None) for logger in trainer.loggers)
-    return [each for each in experiments if isinstance(each, SummaryWriter)]

@@ -12,6 +12,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from .._internal.distributed import is_rank_zero
+from .._internal.lightning import leave_signals_alone
 
 
 class Stopped(SystemExit):
@@ -43,7 +44,7 @@ class Signals(contextlib.ExitStack):
 
     def take_over(self, trainer: Trainer) -> None:
         """Stand in for a Trainer's own handlers, which save inside a batch and broadcast from one process."""
-        _leave_signals_alone(trainer)
+        leave_signals_alone(trainer)
         self._trainer = trainer
         cluster = getattr(trainer.strategy, "cluster_environment", None)
         if isinstance(cluster, SLURMEnvironment):
@@ -53,6 +54,8 @@ class Signals(contextlib.ExitStack):
     def defer(self) -> None:
         """Only note signals from now on, since there is work to save first. A second Ctrl-C does not wait."""
         self._deferred = True
+        # Again, since an engine has put a handler in front that would hold them until its batch ends.
+        self._listen(signal.SIGTERM, signal.SIGINT, self._requeue_signal)
 
     def end_deferring(self) -> None:
         """Stop at once again, also for a signal that has been noted."""
@@ -83,7 +86,3 @@ class Signals(contextlib.ExitStack):
             job = "_".join(array) if all(array) else os.environ["SLURM_JOB_ID"]
             if subprocess.call(["scontrol", "requeue", job]):
                 raise OSError(f"`scontrol requeue {job}` has failed; submit the job again, with --resume.")
-
-
-def _leave_signals_alone(trainer: Trainer) -> None:
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
