@@ -102,7 +102,8 @@ class ModelLoss(nn.Module):
         if target.ndim != 2 or logits.shape[:-1] != target.shape or target.is_floating_point():
             return logits, target
         alignments = {False: (logits, target), True: (logits[:, :-1], target[:, 1:])}
-        if self.shift is None and (loss := self(output).detach()).isfinite():
+        if self.shift is None:
+            loss = self(output).detach()
             fitting = [shift for shift, pair in alignments.items() if _is_cross_entropy(loss, *pair)]
             if not fitting:
                 raise ValueError(
@@ -124,4 +125,4 @@ def _field(output: Any, name: str) -> Any:
 
 def _is_cross_entropy(loss: Tensor, logits: Tensor, target: Tensor) -> bool:
     own = nn.functional.cross_entropy(logits.detach().flatten(0, 1).float(), target.flatten())
-    return bool(torch.isclose(own, loss.float(), rtol=max(1e-5, 2 * torch.finfo(loss.dtype).eps)))
+    return bool(own.isclose(loss.float(), rtol=max(1e-5, 2 * torch.finfo(loss.dtype).eps), equal_nan=True))
