@@ -20,8 +20,7 @@ from tests.support import points, trainer
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
-    "ignore:`Trainer.barebones=True.` was passed",
-    "ignore:You called `self.log.*barebones",
+    "ignore:You are trying to `self.log.*barebones",
     "ignore:Anomaly Detection has been enabled",
     "ignore:You requested to overfit",
     "ignore:SWA is currently only supported every epoch",

@@ -206,7 +206,7 @@ class Points(tnl.DataModule):
     ],
 )
 def test_stock_lightning_cli_builds_an_engine(kind, more):
-    Path("config.yaml").write_text(
+    Path("engine.yaml").write_text(
         "trainer: {max_epochs: 1, accelerator: cpu, logger: false, enable_progress_bar: false}\n"
         "model:\n"
         "  network: {class_path: torch.nn.Linear, init_args: {in_features: 4, out_features: 3}}\n"
@@ -214,7 +214,7 @@ def test_stock_lightning_cli_builds_an_engine(kind, more):
         "  meters: {error: {class_path: tn_lightning.ClassErrorMeter}}\n" + more
     )
     cli = LightningCLI(
-        kind, Points, args=["--config", "config.yaml"], run=False, seed_everything_default=False
+        kind, Points, args=["--config", "engine.yaml"], run=False, seed_everything_default=False
     )
     before = copy.deepcopy(weights(cli.model))
     run = lightning.Trainer.validate if kind is tnl.Engine else lightning.Trainer.fit

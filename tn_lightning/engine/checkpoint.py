@@ -98,7 +98,14 @@ def migrated(saved: dict[str, Any]) -> dict[str, Any]:
         for rank, part in enumerate(saved["processes"])
     ]
     cursor = {**saved["cursor"], "finished": True}
-    return {**saved, "format": FORMAT, "cursor": cursor, "processes": processes, "stopped_by": []}
+    return {
+        **saved,
+        "format": FORMAT,
+        "cursor": cursor,
+        "processes": processes,
+        "stopped_by": [],
+        "switched": {},
+    }
 
 
 class TrainingState:
@@ -119,7 +126,22 @@ class TrainingState:
         self.undo: Undo | None = None
         self.random: dict[str, Any] | None = None
         self.stopped_by: list[str] = []
+        self._trainable: dict[str, bool] = {}
         self.epoch_start: plain_loaders.EpochStart | None = None
+
+    def start(self) -> None:
+        """Note where a run starts, and which parameters it starts to train."""
+        self.cursor = Cursor(
+            self.trainer.current_epoch, total_batches=self.trainer.fit_loop.total_batch_idx + 1
+        )
+        self._trainable = {plain_name(k): p.requires_grad for k, p in self.module.named_parameters()}
+
+    def _switched(self) -> dict[str, bool]:
+        """Return `requires_grad` where the run has changed it, which no fine-tuning callback restores."""
+        if self.undo is not None and not self.module.automatic_optimization:  # An optimizer may be toggled.
+            return {}
+        now = {plain_name(k): p.requires_grad for k, p in self.module.named_parameters()}
+        return {name: flag for name, flag in now.items() if self._trainable.get(name, flag) != flag}
 
     def note_generators(self, copy: bool) -> None:
         """Note a moment between batches; with `copy`, keep the generators' states."""
@@ -217,6 +239,7 @@ class TrainingState:
             "window": float(undo.weight),
             "figures": {key: float(value) for key, value in monitored.items() if value.numel() == 1},
             "val_sets": [stage.state.dataset for stage in validation],
+            "switched": self._switched(),
             "stopped_by": self.stopped_by or stopped_by,
             "processes": all_gather(own, self.trainer.world_size),
         }
@@ -231,7 +254,6 @@ class TrainingState:
         train, parts = self.stages.train, saved["processes"]
         rank, world = self.trainer.global_rank, self.trainer.world_size
         self.cursor = Cursor(**saved["cursor"])
-        self._seek(parts, loader_restored)
         train.totals.epoch = merged(part["loss"]["epoch"] for part in parts[rank::world])
         train.totals.recent = merged(part["loss"]["recent"] for part in parts[rank::world])
         validation = self.stages.make("val", saved["val_sets"])
@@ -249,6 +271,7 @@ class TrainingState:
         self.weighting.weight = saved["window"]
         self.weighting.scored = any(part["scored"] for part in sources)
         for name, parameter in self.module.named_parameters():
+            parameter.requires_grad_(saved["switched"].get(plain_name(name), parameter.requires_grad))
             found = [part["gradients"].get(plain_name(name)) for part in sources]
             gradients = [each for each in found if each is not None]
             parameter.grad = (
@@ -259,6 +282,9 @@ class TrainingState:
         if rank >= len(parts):
             rng.branch(rank)
         self.random = rng.capture(self.module.device)
+        self._seek(parts, loader_restored)
+        if not self.cursor.batches:  # The saved states are from before the pass was opened.
+            self.random = rng.capture(self.module.device)
 
     def _seek(self, parts: list[dict[str, Any]], loader_restored: bool) -> None:
         """Put the training loader, which Lightning has opened before it knew the position, at the cursor."""

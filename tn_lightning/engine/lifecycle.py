@@ -102,7 +102,7 @@ class Lifecycle(Callback):
         self.stages.clear()  # The Tuner may have run.
         stage, training = self.stages.train, self.training
         self.splits.start_training(stage.loader, self.stages.loaders("val").values())
-        training.cursor = Cursor(trainer.current_epoch, total_batches=trainer.fit_loop.total_batch_idx + 1)
+        training.start()
         if self._resumption is not None:
             self._resumption.restore(training)
             self.reporter.show(self._resumption.saved["figures"])

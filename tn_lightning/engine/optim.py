@@ -10,7 +10,6 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric
 
 from . import schedulers
-from .checkpoint import KEY
 from .combined_optimizer import CombinedOptimizer
 from .compiled import plain_name
 from .engine import Engine
@@ -20,7 +19,7 @@ from .meter_inputs import MeterInput
 OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
-_UNFROZEN = "tn_lightning_unfrozen"
+_LEFT_OUT = "tn_lightning_left_out"
 
 
 class OptimEngine(Engine):
@@ -89,7 +88,7 @@ class OptimEngine(Engine):
         self.scheduler_interval = scheduler_interval
         self.monitor = monitor
         self._frozen: dict[str, nn.Parameter] = {}
-        self._unfrozen: list[str] = []
+        self._left_out: list[str] = []
 
     @property
     def lr(self) -> float | None:
@@ -101,10 +100,10 @@ class OptimEngine(Engine):
         self.hparams["lr"] = float(value)
 
     def configure_optimizers(self) -> Any:
-        if self.trainer.ckpt_path is None:
-            self._unfrozen = []
         named = {plain_name(name): parameter for name, parameter in self.named_parameters()}
-        self._frozen = {k: p for k, p in named.items() if not p.requires_grad and k not in self._unfrozen}
+        if self.trainer.ckpt_path is None:  # A resumed run's optimizer must be the saved one.
+            self._left_out = [name for name, parameter in named.items() if not parameter.requires_grad]
+        self._frozen = {name: named[name] for name in self._left_out if name in named}
         optimizers: list[Optimizer] = []
         for factory in self._optimizer_factories:
             made = factory([parameter for name, parameter in named.items() if name not in self._frozen])
@@ -148,18 +147,15 @@ class OptimEngine(Engine):
             trained.update(adopted.values())
             own = [parameter for parameter in self.parameters() if parameter in trained]
             groups[0]["params"][:] = dict.fromkeys([*own, *groups[0]["params"]])
-            self._unfrozen += adopted
+            self._left_out = [name for name in self._left_out if name not in adopted]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        if self._unfrozen:
-            checkpoint[_UNFROZEN] = self._unfrozen
+        checkpoint[_LEFT_OUT] = self._left_out
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._unfrozen = list(checkpoint.get(_UNFROZEN, ()))
-        if checkpoint.get(KEY, {}).get("format") == 1:  # Its optimizer has the frozen parameters too.
-            self._unfrozen = [plain_name(name) for name, _ in self.named_parameters()]
+        self._left_out = checkpoint.get(_LEFT_OUT, [])  # In format 1, the optimizer has frozen ones too.
 
 
 def _replace_default_rate(optimizers: list[Optimizer], lr: float) -> None:
