@@ -1,4 +1,7 @@
-"""A config as plain mappings and lists: one spelling of objects, merging, and dotted keys."""
+"""A config as plain mappings and lists: one spelling of objects, merging, and dotted keys.
+
+The command's help needs this module, so it does without `_internal.tree`, which imports torch.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
-from lightning_utilities.core.apply_func import apply_to_collection
 
+from .._internal.tree import map_leaves
 from .errors import ConfigError
 from .flags import Word, spelled
 from .signatures import LISTS, MAPPINGS, SCALARS, Slot
@@ -50,7 +50,7 @@ def convert(value: object, slot: Slot, key: str) -> Any:
 
 def untyped(value: object) -> Any:
     """Return plain data with each flag's word read as it is where no type says more."""
-    return apply_to_collection(value, Word, Word.parsed)
+    return map_leaves(lambda leaf: leaf.parsed() if isinstance(leaf, Word) else leaf, value)
 
 
 def type_name(slot: Slot) -> str:

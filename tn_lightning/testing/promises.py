@@ -1,11 +1,10 @@
 """What the checks share: naming a promise, comparing nested values, and leaving no trace."""
 
 import contextlib
-import dataclasses
 import pickle
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 
 from .._internal.rng import seeded
+from .._internal.tree import leaves
 from ..config.process import seed_variables
 from ..runs.console import quiet
 
@@ -36,30 +36,26 @@ def require(condition: object, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
-def same(got: Any, wanted: Any, *, exact: bool = True, where: str = "the value") -> None:
+def same(got: object, wanted: object, *, exact: bool = True, where: str = "the value") -> None:
     """Compare nests of tensors, arrays and plain values, bit for bit or to float32's rounding."""
-    if dataclasses.is_dataclass(wanted) and type(got) is type(wanted):
-        got, wanted = vars(got), vars(wanted)
-    if isinstance(wanted, Mapping):
-        keys = list(got) if isinstance(got, Mapping) else type(got).__name__
-        require(set(keys) == set(wanted), f"{where} has the keys {keys}, not {list(wanted)}")
-        for key in wanted:
-            same(got[key], wanted[key], exact=exact, where=f"{where}[{key!r}]")
-    elif isinstance(wanted, list | tuple) and isinstance(got, list | tuple):
-        require(len(got) == len(wanted), f"{where} has {len(got)} items, not {len(wanted)}")
-        for number, pair in enumerate(zip(got, wanted, strict=True)):
-            same(*pair, exact=exact, where=f"{where}[{number}]")
-    elif _is_numeric(wanted) and _is_numeric(got):
-        got, wanted = (
-            each if torch.is_tensor(each) else torch.tensor(np.array(each)) for each in (got, wanted)
-        )
-        rtol, atol = (0, 0) if exact or not wanted.is_floating_point() else (1e-4, 1e-5)
-        try:
-            torch.testing.assert_close(got, wanted, rtol=rtol, atol=atol, equal_nan=True)
-        except AssertionError as error:
-            raise AssertionError(f"{where} differs. {' '.join(str(error).split())}") from None
-    else:
+    ours, theirs = dict(leaves(got)), dict(leaves(wanted))
+    for path in theirs | ours:
+        at = where + "".join(f"[{key!r}]" for key in path)
+        require(path in ours, f"{at} is missing")
+        require(path in theirs, f"{at} should not be there")
+        _same_leaf(ours[path], theirs[path], exact, at)
+
+
+def _same_leaf(got: Any, wanted: Any, exact: bool, where: str) -> None:
+    if not (_is_numeric(wanted) and _is_numeric(got)):
         require(np.all(got == wanted), f"{where} is {got!r:.80}, not {wanted!r:.80}")
+        return
+    got, wanted = (each if torch.is_tensor(each) else torch.tensor(np.array(each)) for each in (got, wanted))
+    rtol, atol = (0, 0) if exact or not wanted.is_floating_point() else (1e-4, 1e-5)
+    try:
+        torch.testing.assert_close(got, wanted, rtol=rtol, atol=atol, equal_nan=True)
+    except AssertionError as error:
+        raise AssertionError(f"{where} differs. {' '.join(str(error).split())}") from None
 
 
 def _is_numeric(value: object) -> bool:
