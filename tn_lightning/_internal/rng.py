@@ -37,7 +37,8 @@ def torch_generators() -> dict[int, torch.Generator]:
 
 def seeders() -> dict[int, Callable[[int], object]]:
     """Return each global generator's function of a 32-bit seed, by a number that never changes."""
-    return {1: np.random.seed, 2: random.seed} | {n: g.manual_seed for n, g in torch_generators().items()}
+    of_torch = {number: generator.manual_seed for number, generator in torch_generators().items()}
+    return {1: np.random.seed, 2: random.seed, **of_torch}
 
 
 def capture(device: torch.device) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def record_splits(train: Sequence[Fingerprint], held_out: Sequence[Fingerprint])
 
     The latter are kept so that a run which validates on a part of another dataset can be resumed.
     """
-    return [*train, *({**each, "used": ""} for each in held_out)] if train else []
+    return [*train, *(each | {"used": ""} for each in held_out)] if train else []
 
 
 def check_splits(

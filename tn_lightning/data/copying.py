@@ -42,8 +42,8 @@ def copy_sample(sample: Any, lent: list[Any] | None = None) -> Any:
         if not isinstance(leaf, ARRAYS):
             return _copy_object(leaf)
         size = leaf.numel() * leaf.itemsize if isinstance(leaf, Tensor) else leaf.nbytes
-        mappable = isinstance(leaf, np.ndarray) and not np.ma.isMaskedArray(leaf)
-        if mappable and size > (LONG_BYTES if lent is None else SMALL_BYTES) and (location := locate(leaf)):
+        large = size > (LONG_BYTES if lent is None else SMALL_BYTES)
+        if large and not isinstance(leaf, Tensor | np.ma.MaskedArray) and (location := locate(leaf)):
             return location.open()
         if lent is not None and size > LONG_BYTES:
             lent.append(leaf)

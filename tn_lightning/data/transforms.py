@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import as_tensor
+from .._internal.arrays import as_tensor, is_numeric
 from .._internal.rng import derive_seed, fresh_seed
-from .collate import Merge, collate
+from .collate import Merge, RaggedError, collate, stack
 from .indices import permutation
-from .padding import pad_values
+from .nests import take
 
 __all__ = [
     "compose",
@@ -75,13 +75,15 @@ def pad(value: float = 0, *, lengths: bool = False) -> Merge:
         value: What to pad with. For class targets, the criterion's `ignore_index` keeps padding unscored.
         lengths: Return `(padded, lengths)`, with each value's length on its first axis.
     """
-    return functools.partial(pad_values, value, lengths)
+    return functools.partial(_pad, value, lengths)
 
 
 def randperm(size: int, *, seed: int | None = None) -> Callable[[int], int]:
     """Return a fixed random permutation of 0 to `size` - 1 as a function of the index, fit for `perm=`.
 
-    Without a seed, it follows torch's global generator.
+    Args:
+        size: The number of indices.
+        seed: Fixes the permutation. By default it follows torch's global generator.
     """
     return functools.partial(_look_up, permutation(size, fresh_seed() if seed is None else derive_seed(seed)))
 
@@ -94,6 +96,11 @@ def normalize(threshold: float = 0.0, *, batched: bool = False) -> Function:
         batched: Normalize each row by itself, for use in a batched transform.
     """
     return functools.partial(_normalize, threshold, batched)
+
+
+def is_pad(merge: object) -> bool:
+    """Return whether a merge comes from `pad`, and so neither edits nor keeps the values that it joins."""
+    return isinstance(merge, functools.partial) and merge.func is _pad
 
 
 def _listed(functions: Sequence[Any]) -> list[Function]:
@@ -128,3 +135,35 @@ def _normalize(threshold: float, batched: bool, values: Any) -> Tensor:
     flat = tensor.reshape(len(tensor) if batched else 1, -1)
     deviation, mean = torch.std_mean(flat, dim=1, keepdim=True, correction=int(flat.shape[1] > 1))
     return ((flat - mean) / torch.where(deviation > threshold, deviation, 1)).reshape(tensor.shape)
+
+
+def _pad(value: float, with_lengths: bool, values: list[Any]) -> Any:
+    if not any(map(is_numeric, values)):
+        return stack(values)
+    tensors = [as_tensor(item) for item in values]
+    shapes = [tensor.shape for tensor in tensors]
+    if len(set(map(len, shapes))) > 1:
+        found = sorted(set(map(tuple, shapes)))
+        raise RaggedError(f"Cannot pad values that differ in their number of axes: {found}.")
+    if not shapes[0]:
+        return torch.stack(tensors)
+    # An empty list has no type of its own.
+    dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype}
+    dtype = functools.reduce(torch.promote_types, dtypes)
+    if not (dtype.is_floating_point or dtype.is_complex) and torch.tensor(value).to(dtype).item() != value:
+        raise ValueError(
+            f"Cannot pad {dtype} values with {value}; convert the field, or pad with another value."
+        )
+    lengths = np.array([shape[0] for shape in shapes])
+    if len(shapes[0]) == 1:  # Sentences are so short that a call for each would be most of the cost.
+        joined = torch.cat(
+            [*(each for each in tensors if each.numel()), tensors[0].new_full((1,), value, dtype=dtype)]
+        )
+        steps, starts = np.arange(lengths.max()), lengths.cumsum() - lengths
+        where = np.where(steps < lengths[:, None], starts[:, None] + steps, len(joined) - 1)
+        padded = take(joined, where.ravel()).view(where.shape)
+    else:
+        padded = tensors[0].new_full((len(tensors), *map(max, zip(*shapes, strict=True))), value, dtype=dtype)
+        for row, tensor in enumerate(tensors):
+            padded[row][tuple(map(slice, tensor.shape))] = tensor
+    return (padded, torch.from_numpy(lengths)) if with_lengths else padded

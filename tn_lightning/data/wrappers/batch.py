@@ -8,11 +8,15 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ..._internal.rng import derive_seed
+from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..collate import Merge, collate
 from ..dataset import Dataset, as_dataset
 from ..indices import Indices, check_count
 from ..request import ReadRequest
-from .base import WrapperDataset
+from ..sources.table import TableDataset
+from ..transforms import is_pad
+from .base import WrapperDataset, layers, only_picks
+from .concat import ConcatDataset
 from .filter import FilterDataset
 from .sampling import ResampleDataset, ShuffleDataset
 
@@ -106,6 +110,14 @@ class BatchDataset(WrapperDataset):
 
         return self._rewrap(deal)
 
+    def _wrap(self, dataset: Dataset) -> None:
+        super()._wrap(dataset)
+        # Padding copies the samples anyway, so those that lie ready need no copy before it.
+        stored = ConcatDataset | TableDataset | IndexedDataset | IndexedDatasetReader
+        self._pads_stored_samples = is_pad(self.merge) and all(
+            only_picks(layer) or isinstance(layer, stored) for layer in layers(dataset)
+        )
+
     def _read_batch(self, request: ReadRequest, row: int) -> Any:
         start = request.indices.item(row) * self.batch_size
         indices = np.arange(start, min(start + self.batch_size, self._below.size()))
@@ -114,7 +126,9 @@ class BatchDataset(WrapperDataset):
         members = ReadRequest(indices, "batch", request.seeding, np.arange(first, first + len(indices)))
         if self.merge is None:
             return members.read(self._below)
-        samples = members.as_form("samples").read(self._below)
+        samples = members.as_form("views" if self._pads_stored_samples else "samples").read(self._below)
+        if is_pad(self.merge):
+            return collate(samples, self.merge)
         return members.call(self, lambda found: collate(found, self.merge), samples)
 
     def _repr_details(self) -> Sequence[str]:
