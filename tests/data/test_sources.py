@@ -129,6 +129,8 @@ def test_samples_and_batches_keep_their_containers(build):
         np.arange(4, dtype=">i4"),
         np.frombuffer(bytes(range(4)), np.uint8),
         torch.arange(4).bfloat16(),
+        np.arange(8, dtype=np.uint16)[::2],
+        np.arange(4, dtype=np.uint64) + 2**63,
         np.arange(2**18).reshape(4, -1).astype(np.uint16),
         [[1, 2], [3, 4], [5, 6], [7, 8]],
         list(torch.arange(16).view(4, 4)),

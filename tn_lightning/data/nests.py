@@ -4,10 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .._internal.arrays import ARRAYS, as_tensor
 from .._internal.tree import Children, leaves, map_leaves, rebuild
+
+_STARTS_FIELDS = (*ARRAYS, tuple, Mapping)
+
+# torch cannot index into the wider unsigned types.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class Column(list):
@@ -25,9 +31,6 @@ def fields(nest: Any) -> Children:
     if isinstance(nest, tuple) or (type(nest) is list and nest and isinstance(nest[0], _STARTS_FIELDS)):
         return enumerate(nest)
     return nest.items() if isinstance(nest, dict | Mapping) else None
-
-
-_STARTS_FIELDS = (*ARRAYS, tuple, Mapping)
 
 
 def map_fields(fn: Callable[[Any], Any], nest: Any) -> Any:
@@ -71,6 +74,8 @@ def take(field: Any, indices: np.ndarray) -> Any:
     """Gather rows of one field in a single call."""
     if not isinstance(field, Tensor):
         return Column([field[index] for index in indices.tolist()])
+    if signed := _SIGNED.get(field.dtype):
+        return take(field.view(signed), indices).view(field.dtype)
     index = as_tensor(indices)
     return field.index_select(
         0, index if field.is_cpu else index.to(field.device, non_blocking=field.is_cuda)
