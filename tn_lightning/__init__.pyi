@@ -62,7 +62,9 @@ from .recurrent.datamodule import SequenceDataModule as SequenceDataModule
 from .recurrent.engine import TBPTTEngine as TBPTTEngine
 from .recurrent.layers import GRU as GRU
 from .recurrent.layers import LSTM as LSTM
+from .recurrent.layers import CausalConv as CausalConv
 from .recurrent.layers import MinGRU as MinGRU
+from .recurrent.layers import Recurrent as Recurrent
 from .recurrent.layers import scan as scan
 from .recurrent.lstm import LSTMBackend as LSTMBackend
 from .recurrent.splitting import SplitInTime as SplitInTime

@@ -2,6 +2,8 @@
 
 from .backend import Backend
 from .calls import GRUCall, GRUResult, LSTMCall, LSTMResult, RNNWeights, ScanCall
+from .container import Recurrent
+from .conv import CausalConv
 from .gru import GRU
 from .lstm import LSTM
 from .scan import MinGRU, scan
@@ -11,12 +13,14 @@ __all__ = [
     "GRU",
     "LSTM",
     "Backend",
+    "CausalConv",
     "GRUCall",
     "GRUResult",
     "LSTMCall",
     "LSTMResult",
     "MinGRU",
     "RNNWeights",
+    "Recurrent",
     "ScanCall",
     "TorchBackend",
     "scan",

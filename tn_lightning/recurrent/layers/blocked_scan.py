@@ -1,5 +1,6 @@
 """The "torch" backend's scan: written in place, with a backward pass that is the same scan in reverse."""
 
+import cmath
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -14,45 +15,53 @@ from .gather import send
 # With fewer values in a step than this, calling an operator costs more than its work.
 _NARROW = 2048
 
+Resets = tuple[Tensor, ...] | None
+"""The steps and the lanes of the resets."""
+
 
 def run_blocked_scan(call: ScanCall) -> Tensor:
     """Compute a call, in which a reset becomes a factor of zero."""
-    a = call.a
-    if call.reset is not None:
-        a = a.index_put(send(np.argwhere(call.reset), a.device).unbind(1), a.new_zeros(()))
-    return _Scan.apply(a, call.b, call.h)
+    resets = None if call.reset is None else send(np.argwhere(call.reset), call.a.device).unbind(1)
+    return _Scan.apply(call.a, call.b, call.h, resets)
 
 
 class _Scan(torch.autograd.Function):
     """Each pass runs at full speed first. If NaN or inf turn up, it runs again with zeros that stop them."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, start: Tensor) -> Tensor:
-        h = b.new_empty(b.shape)
-        ctx.finite = _solve(a, b, start, h, reverse=False)
+    def forward(ctx: Any, a: Tensor, b: Tensor, start: Tensor, resets: Resets) -> Tensor:
+        factors, h = _zeroed(a, resets), b.new_empty(b.shape)
+        ctx.resets, ctx.finite = resets, _solve(factors, b, start, h, reverse=False)
         if not ctx.finite:
             for step, before in enumerate([start, *h[:-1]]):
-                h[step] = a[step] * before.where(a[step] != 0, 0) + b[step]
-        ctx.save_for_backward(a, start, h)
+                h[step] = factors[step] * before.where(factors[step] != 0, 0) + b[step]
+        ctx.save_for_backward(a, factors, start, h)
         return h
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        a, start, h = (each.conj() for each in ctx.saved_tensors)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        a, factors, start, h = (each.conj() for each in ctx.saved_tensors)
         if ctx.finite and not torch.is_grad_enabled():
-            grad_b, grad_a = h.new_empty(h.shape), None
+            grad_a, grad_b = h.new_empty(h.shape), h.new_empty(h.shape)
             grad_b[-1] = grad[-1]
-            if _solve(a[1:], grad[:-1], grad[-1], grad_b[:-1], reverse=True):
-                if ctx.needs_input_grad[0]:
-                    grad_a = torch.empty_like(grad_b)
-                    torch.mul(grad_b[0], start, out=grad_a[0])
-                    torch.mul(grad_b[1:], h[:-1], out=grad_a[1:])
-                return grad_a, grad_b, grad_b[0] * a[0]
-        steps = [grad[-1]]
-        for factor, term in zip(a.unbind()[:0:-1], grad.unbind()[-2::-1], strict=True):
+            if _solve(factors[1:], grad[:-1], grad[-1], grad_b[:-1], reverse=True):
+                torch.mul(grad_b[0], start, out=grad_a[0])
+                torch.mul(grad_b[1:], h[:-1], out=grad_a[1:])
+                if ctx.resets:
+                    grad_a[ctx.resets] = 0
+                return grad_a, grad_b, grad_b[0] * factors[0], None
+
+        # The same in operators that can be differentiated again.
+        factors, steps = _zeroed(a, ctx.resets), [grad[-1]]
+        for factor, term in zip(factors.unbind()[:0:-1], grad.unbind()[-2::-1], strict=True):
             steps.append(term + _times(factor, steps[-1]))
         grad_b = torch.stack(steps[::-1])
-        return _times(grad_b, torch.cat([start[None], h[:-1]])), grad_b, _times(grad_b[0], a[0])
+        grad_a = _zeroed(_times(grad_b, torch.cat([start[None], h[:-1]])), ctx.resets)
+        return grad_a, grad_b, _times(grad_b[0], factors[0]), None
+
+
+def _zeroed(tensor: Tensor, resets: Resets) -> Tensor:
+    return tensor.index_put(resets, tensor.new_zeros(())) if resets else tensor
 
 
 def _times(x: Tensor, y: Tensor) -> Tensor:
@@ -68,7 +77,7 @@ def _solve(a: Tensor, b: Tensor, h: Tensor, out: Tensor, *, reverse: bool) -> bo
 
     size = math.isqrt(len(b) // 2)
     if h.numel() >= _NARROW or size < 3:
-        return bool(_sweep(steps(a, b, out), h).sum().isfinite())
+        return cmath.isfinite(_sweep(steps(a, b, out), h).sum().item())
 
     # Blocks of steps run side by side: from zero, to find where each really starts, and then from there.
     count, spare = divmod(len(b), size)
@@ -81,7 +90,7 @@ def _solve(a: Tensor, b: Tensor, h: Tensor, out: Tensor, *, reverse: bool) -> bo
     starts[-1 if reverse else 0] = h
     h = _sweep(steps(blocks[0].prod(1), _sweep(within, torch.zeros_like(h)), after), h)
     ends = _sweep(within, before)
-    return bool((ends.sum() + _sweep(steps(a[rest], b[rest], out[rest]), h).sum()).isfinite())
+    return cmath.isfinite((ends.sum() + _sweep(steps(a[rest], b[rest], out[rest]), h).sum()).item())
 
 
 def _sweep(steps: Iterable[tuple[Tensor, ...]], h: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .calls import LSTMCall, RNNCall, RNNWeights
+from .gather import send
 
 Step = Callable[[list[Tensor], dict[str, Tensor]], list[Tensor]]
 """Returns the next state, whose first tensor is the output, from a state and one step of each sequence."""
@@ -19,32 +20,34 @@ def run_scan(a: Tensor, b: Tensor, h: Tensor, reset: Tensor | None) -> Tensor:
     """Return all of a scan."""
     sequences = {"a": a, "b": b}
     if reset is not None:
-        sequences["reset"] = reset = reset.to(b.device, non_blocking=True)[:, :, *[None] * (b.dim() - 2)]
-        sequences["a"] = a.masked_fill(reset, 0)
+        carries = ~reset.to(b.device, non_blocking=True)[:, :, *[None] * (b.dim() - 2)]
+        sequences |= {"a": a.where(carries, 0), "carries": carries}
     return _loop(lambda state, now: [now["a"] * state[0] + now["b"]], [h], sequences)[0]
 
 
 def run_rnn(call: RNNCall, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, ...]:
-    """Return the result of a call on padded input, under these masks in place of its own."""
+    """Return the result of a call on padded input, given its lengths, and any resets that it lacks."""
     input, masks = call.input, {}
     if reset is not None:
-        masks["reset"] = reset.to(input.device, non_blocking=True)[:, :, None]
+        masks["carries"] = ~reset.to(input.device, non_blocking=True)[:, :, None]
     if lengths is not None:
         steps = torch.arange(input.shape[0], device=input.device)
         masks["valid"] = steps[:, None, None] < lengths.to(input.device, non_blocking=True)[:, None]
         input = input.where(masks["valid"], 0)
-    finals = []
+    fresh: Sequence[Tensor] = ()
+    if call.reset is not None:
+        fresh = send(call.reset.nonzero()[1], input.device).split(call.reset.sum(1).tolist())
+    cell, finals = _lstm if isinstance(call, LSTMCall) else _gru, []
     for layer in range(0, len(call.weights), call.directions):
         if layer and call.dropout:
             input = functional.dropout(input, call.dropout)
         outputs = []
         for row in range(layer, layer + call.directions):
-            weights = call.weights[row]
-            sequences = masks | {"gates": functional.linear(input, weights.weight_ih, weights.bias_ih)}
+            step, sequences = cell(input, call.weights[row], call.h.dtype)
+            sequences |= masks
             if row > layer:
                 sequences = {name: each.flip(0) for name, each in sequences.items()}
-            step = _lstm_step(weights) if isinstance(call, LSTMCall) else _gru_step(weights)
-            output, final = _loop(step, [each[row] for each in call.state], sequences)
+            output, final = _loop(step, [each[row] for each in call.state], sequences, fresh)
             outputs.append(output.flip(0) if row > layer else output)
             finals.append(final)
         input = torch.cat(outputs, 2) if call.bidirectional else outputs[0]
@@ -52,36 +55,51 @@ def run_rnn(call: RNNCall, lengths: Tensor | None, reset: Tensor | None) -> tupl
     return output, *(torch.stack(rows) for rows in zip(*finals, strict=True))
 
 
-def _lstm_step(weights: RNNWeights) -> Step:
+def _lstm(input: Tensor, weights: RNNWeights, dtype: torch.dtype) -> tuple[Step, dict[str, Tensor]]:
+    """Return the step and the sequences that it reads. Autocast lowers products; the rest is `dtype`."""
+
     def step(state: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
         gates = now["gates"] + functional.linear(state[0], weights.weight_hh, weights.bias_hh)
         enter, forget, candidate, leave = gates.chunk(4, 1)
         c = forget.sigmoid() * state[1] + enter.sigmoid() * candidate.tanh()
         h = leave.sigmoid() * c.tanh()
-        return [h if weights.weight_hr is None else functional.linear(h, weights.weight_hr), c]
+        return [h if weights.weight_hr is None else functional.linear(h, weights.weight_hr).to(dtype), c]
 
-    return step
+    return step, {"gates": functional.linear(input, weights.weight_ih, weights.bias_ih).to(dtype)}
 
 
-def _gru_step(weights: RNNWeights) -> Step:
-    size = weights.weight_hh.shape[1]
+def _gru(input: Tensor, weights: RNNWeights, dtype: torch.dtype) -> tuple[Step, dict[str, Tensor]]:
+    """As `_lstm`. The gates and the new value have products of their own, so that no step splits or adds."""
+
+    size = 2 * weights.weight_hh.shape[1]
+
+    def parts(tensor: Tensor | None) -> list[Tensor]:
+        tensor = weights.weight_hh.new_zeros(weights.weight_hh.shape[0]) if tensor is None else tensor
+        return [tensor[:size].clone(), tensor[size:].clone()]
+
+    (gates_ih, new_ih), (gates_hh, new_hh), bias_ih, bias_hh = map(parts, weights[:4])
+    gates_hh, new_hh = gates_hh.t(), new_hh.t()
 
     def step(state: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
-        gates, new = now["gates"].split_with_sizes([2 * size, size], 1)
-        recurrent = functional.linear(state[0], weights.weight_hh, weights.bias_hh)
-        recurrent_gates, recurrent_new = recurrent.split_with_sizes([2 * size, size], 1)
-        read, keep = (gates + recurrent_gates).sigmoid_().chunk(2, 1)
-        new = (new + read * recurrent_new).tanh_()
-        return [new + keep * (state[0] - new)]
+        read, keep = now["gates"].addmm(state[0], gates_hh).to(dtype).sigmoid_().chunk(2, 1)
+        new = now["new"].addcmul(read, bias_hh[1].addmm(state[0], new_hh)).tanh_()
+        return [new.lerp(state[0], keep)]
 
-    return step
+    gates = functional.linear(input, gates_ih, bias_ih[0] + bias_hh[0])
+    return step, {"gates": gates, "new": functional.linear(input, new_ih, bias_ih[1]).to(dtype)}
 
 
-def _loop(step: Step, state: list[Tensor], sequences: dict[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-    """Return every output and the last state. "reset" clears a lane before a step; "valid" lets it step."""
+def _loop(
+    step: Step, state: list[Tensor], sequences: dict[str, Tensor], fresh: Sequence[Tensor] = ()
+) -> tuple[Tensor, Sequence[Tensor]]:
+    """Return every output and the last state.
+
+    Two of the sequences are masks: a lane starts a step from zeros unless it "carries", and keeps its state
+    unless it is "valid". Resets that the host knows are cheaper as `fresh`: each step's lanes to clear.
+    """
 
     def masked(before: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
-        start = [each.masked_fill(now["reset"], 0) for each in before] if "reset" in now else before
+        start = [each.where(now["carries"], 0) for each in before] if "carries" in now else before
         after = step(start, now)
         if "valid" in now:
             return [new.where(now["valid"], old) for new, old in zip(after, before, strict=True)]
@@ -90,7 +108,9 @@ def _loop(step: Step, state: list[Tensor], sequences: dict[str, Tensor]) -> tupl
     if isinstance(next(iter(sequences.values())).shape[0], torch.SymInt):
         return _exported_loop(masked, state, sequences)
     outputs = []
-    for values in zip(*(each.unbind() for each in sequences.values()), strict=True):
+    for index, values in enumerate(zip(*(each.unbind() for each in sequences.values()), strict=True)):
+        if fresh and fresh[index].numel():
+            state = [each.index_fill(0, fresh[index], 0) for each in state]
         state = masked(state, dict(zip(sequences, values, strict=True)))
         outputs.append(state[0])
     return torch.stack(outputs), state

@@ -73,11 +73,11 @@ def _without_first_reset(call: RNNCall, reset: np.ndarray) -> RNNCall:
 
 
 def _run_steps(call: RNNCall) -> tuple[Tensor, ...]:
-    lengths, reset = (None if each is None else torch.tensor(each) for each in (call.lengths, call.reset))
+    lengths = None if call.lengths is None else torch.tensor(call.lengths)
     if not call.packed:
-        return stepwise.run_rnn(call, lengths, reset)
+        return stepwise.run_rnn(call, lengths, None)
     positions = call.positions()
     output, *final = stepwise.run_rnn(
-        call.with_tensors(take(call.input, positions), *call.state), lengths, reset
+        call.with_tensors(take(call.input, positions), *call.state), lengths, None
     )
     return take(output.flatten(0, 1), invert(positions, call.input.shape[:-1])), *final
