@@ -3,6 +3,9 @@ nav:
   - index.md
   - Manual:
       - data.md
+      - datamodules.md
+      - iterators.md
+      - archives.md
       - engine.md
       - meters.md
       - logs.md
@@ -11,6 +14,7 @@ nav:
       - lstm.md
       - resume.md
       - configs.md
+      - runs.md
       - plugins.md
   - porting.md
   - architecture.md

@@ -1,8 +1,11 @@
 import gzip
+import re
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 
 def main(name):
@@ -27,3 +30,16 @@ def test_the_sequence_classifier_learns():
 
 def test_the_forecaster_beats_repeating_the_last_value():
     assert main("forecast")() < 0.5
+
+
+def test_a_tiny_hugging_face_model_is_fine_tuned():
+    transformers = pytest.importorskip("transformers")
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fine_tune.py"))
+    words = Counter(
+        word for each in example["sentences"]() for word in re.findall(r"\w+", each["text"].lower())
+    )
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    transformers.BertTokenizer({token: number for number, token in enumerate(tokens)}).save_pretrained("tiny")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained("tiny")
+    assert example["main"]("tiny", lr=1e-2) < 50, "by chance, 75% are wrong"

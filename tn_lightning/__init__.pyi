@@ -16,12 +16,14 @@ from .data import IndexedDatasetWriter as IndexedDatasetWriter
 from .data import ListDataset as ListDataset
 from .data import ParallelDatasetIterator as ParallelDatasetIterator
 from .data import PeriodDataset as PeriodDataset
+from .data import ReadRequest as ReadRequest
 from .data import ResampleDataset as ResampleDataset
 from .data import ShuffleDataset as ShuffleDataset
 from .data import SplitDataset as SplitDataset
 from .data import TableDataset as TableDataset
 from .data import TensorDataset as TensorDataset
 from .data import TransformDataset as TransformDataset
+from .data import WrapperDataset as WrapperDataset
 from .data import as_dataset as as_dataset
 from .data import transforms as transforms
 from .data.datamodule import DataModule as DataModule
