@@ -61,3 +61,24 @@ class SaveEachBatch(Callback):
 
     def on_train_epoch_end(self, trainer, _):
         trainer.save_checkpoint(f"end-{trainer.current_epoch}.ckpt", weights_only=False)
+
+
+def engine():
+    """An engine that keeps the values of each training batch, and whose weight depends on their order."""
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, input):
+            return self.weight * input.float().cos()
+
+    built = tnl.SGDEngine(Network(), lambda output, _: (output - 1).square().mean(), lr=0.1)
+    built.seen = []
+    built.hooks.on_forward(lambda state: state.training and built.seen.append(values(state.sample)))
+    return built
+
+
+def sample(number):
+    return {"input": torch.tensor(number), "target": torch.tensor(0)}

@@ -10,7 +10,8 @@ lengths_lists = st.lists(st.integers(0, 40), min_size=1, max_size=40).filter(any
 
 def pieces(schedule, lanes, seed):
     return [
-        list(zip(*map(np.ndarray.tolist, lane), strict=True)) for lane in schedule.epoch(range(lanes), seed)
+        list(zip(*map(np.ndarray.tolist, lane[:4]), strict=True))
+        for lane in schedule.epoch(range(lanes), seed)
     ]
 
 
@@ -29,7 +30,7 @@ def test_every_position_comes_once_in_an_epoch_of_fixed_length(lengths, lanes, c
             end = 0
             for start, length, sequence, first in lane:
                 assert start >= end and length > 0
-                assert mid_chunk or start % chunk == 0
+                assert mid_chunk or start % chunk == 0 or (mode == "label" and length > chunk)
                 assert mode == "cut" or (first, length) == (0, lengths[sequence])
                 end = start + length
                 seen += [(sequence, first + step) for step in range(length)]
@@ -47,6 +48,14 @@ def test_a_label_sees_its_whole_sequence_or_half_a_chunk(lengths, lanes, chunk):
         for start, length, _, _ in lane:
             reached = min(length, (start + length - 1) % chunk + 1)
             assert reached == length if length <= chunk else reached >= chunk / 2
+
+
+@given(lengths_lists, st.integers(1, 4), st.integers(1, 12))
+def test_a_label_sees_its_whole_sequence_or_nearly_a_chunk_without_refills(lengths, lanes, chunk):
+    schedule = Schedule(np.array(lengths), lanes, chunk, mid_chunk=False, labelled=True)
+    for lane in pieces(schedule, lanes, seed=3):
+        for start, length, _, _ in lane:
+            assert (start + length - 1) % chunk + 1 >= (length if length <= chunk else chunk - 1)
 
 
 @pytest.mark.parametrize(("low", "high"), [(1, 20), (1, 64), (20, 200), (65, 129), (200, 600)])

@@ -25,6 +25,12 @@ class Chunk(UserDict[str, Any]):
         mask: Booleans (T, B): the positions to score.
         reset: Booleans (T, B), on the CPU: where a lane starts a sequence, and so needs a fresh state.
         sequence_id: Integers (T, B), on the CPU: the sequence's index in its dataset, or -1 if idle.
+
+    Example:
+        >>> data = tnl.SequenceDataModule(val=[{"input": [7, 8]}, {"input": [9]}], lanes=1, chunk=4)
+        >>> (chunk,) = data.val_dataloader()
+        >>> chunk.input[:, 0], chunk["reset"][:, 0]
+        (tensor([7, 8, 9]), tensor([ True, False,  True]))
     """
 
     input: Any

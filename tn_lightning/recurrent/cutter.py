@@ -26,7 +26,7 @@ class Cutter:
         self._tables = [np.stack(lane, axis=1) for lane in lanes]
         self._held: dict[int, Sequence] = {}
         # A cut sequence stands in several lanes, and is held until the last of them is through with it.
-        cut = np.concatenate([[], *(lane.sequence[lane.first > 0] for lane in lanes)])
+        cut = np.concatenate([[], *(lane.sequence[lane.first + lane.unscored > 0] for lane in lanes)])
         self._needed_until: dict[int, int] = {}
         for lane, ends in zip(lanes, self._ends, strict=True) if len(cut) else ():
             for piece in np.flatnonzero(np.isin(lane.sequence, cut)):
@@ -39,13 +39,15 @@ class Cutter:
         arrays = idle(self.form, self.chunk, sum(last > begin for last in self._last))
         held, self._held = self._held, {}
         for column in range(arrays[_ID].shape[1]):
-            for start, length, index, first in self._pieces(column, begin, end):
+            for start, length, index, first, unscored in self._pieces(column, begin, end):
                 sequence = held.get(index) or held.setdefault(index, self.load(index))
                 low, high = max(start, begin), min(start + length, end)
                 rows = slice(low - begin, high - begin)
                 _copy(sequence, slice(first + low - start, first + high - start), arrays, rows, column)
                 if low == start:
                     arrays[_RESET][low - begin, column] = True
+                if low < start + unscored:
+                    arrays[_MASK][low - begin : min(start + unscored, end) - begin, column] = False
                 if start + length > end:
                     self._held[index] = sequence
         self._held |= {
@@ -54,7 +56,7 @@ class Cutter:
         return arrays
 
     def _pieces(self, column: int, begin: int, end: int) -> list[list[int]]:
-        """Return start, length, sequence and first step of a lane's pieces between two steps."""
+        """Return the fields of `Lane` for each of a lane's pieces between two steps."""
         first, stop = (
             self._ends[column].searchsorted(begin, "right"),
             self.lanes[column].start.searchsorted(end),
@@ -96,10 +98,13 @@ def interleave(parts: list[Arrays]) -> Arrays:
     return arrays
 
 
-def as_chunk(arrays: Arrays) -> Chunk:
-    """Make a Chunk, without the steps at either end on which every lane is idle."""
+def as_chunk(arrays: Arrays, least_positions: int = 1) -> Chunk:
+    """Make a Chunk. Steps at either end on which every lane is idle are left off, down to a least size."""
     used = np.flatnonzero((arrays[_ID] >= 0).any(axis=1))
-    steps = slice(used[0], used[-1] + 1) if len(used) else slice(None)
+    size, lanes = arrays[_ID].shape
+    least = -(-least_positions // lanes)
+    start = max(min(used[0], size - least), 0) if len(used) else 0
+    steps = slice(start, max(used[-1] + 1 if len(used) else 0, start + least))
     fields: dict[str, Any] = {"input": None, "target": None}
     for path, array in arrays.items():
         place = fields

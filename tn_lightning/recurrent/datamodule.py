@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ..data.indices import check_count
 from ..data.loading.module import EpochDataModule
-from .carry import takes_reset
-from .loader import ChunkLoader, Sequences
+from ..engine import Engine
+from .carry import Carry, takes_reset
+from .loader import ChunkLoader
+from .plan import Settings
+from .source import SequenceSource
 
 
 class SequenceDataModule(EpochDataModule):
@@ -17,6 +21,7 @@ class SequenceDataModule(EpochDataModule):
     A sequence is `{"input": (T, ...), "target": (T, ...)}`, or `{"input": (T, ...), "label": ...}` to be
     scored at its last step only, with an optional boolean `"mask"` (T,) of the steps to score. Inputs and
     targets may be mappings of several arrays. They are read slice by slice, so they may be memory maps.
+    A subclass may set `self.train`, `self.val`, `self.test`, `self.predict` and `self.lengths` in `setup`.
 
     Args:
         train: A list or a map-style dataset of sequences.
@@ -28,12 +33,23 @@ class SequenceDataModule(EpochDataModule):
         shuffle: Whether training takes a new order in each epoch.
         seed: By default the seed of `seed_everything`. It is saved in checkpoints.
         stream: True cuts training sequences longer than a chunk across the lanes, to fill them all. A piece
-            starts without context, so validation and test do that only with "always".
+            starts without context, so validation and test do that only with "always". In training, the
+            cuts and the chunks' boundaries move from epoch to epoch.
+        warmup: With `stream`, a piece first runs through this many of the steps before it, unscored.
         lengths: The training sequences' lengths, or lengths by stage, as `{"train": ..., "val": ...}`. They
             spare the one scan that reads each sequence.
         num_workers: Processes that load ahead; each has some of the lanes.
+        persistent_workers: Keep them from epoch to epoch.
+        pin_memory: Put chunks into pinned memory, if there is a CUDA device.
         refill: "step" starts a sequence anywhere in a chunk, and "chunk" only at a chunk's start. "auto"
-            takes "chunk" if the network's `forward` has no `reset`.
+            takes "chunk" if the network's `forward` has no `reset`, except for long labelled sequences under
+            an engine or a `Carry`: those end with a chunk, so that the label's gradient reaches far.
+
+    Example:
+        >>> sequences = [{"input": [1, 2, 3]}, {"input": [4]}, {"input": [5]}]
+        >>> data = tnl.SequenceDataModule(sequences, lanes=2, chunk=2, shuffle=False)
+        >>> [chunk.input.T.tolist() for chunk in data.train_dataloader()]
+        [[[1, 2], [4, 5]], [[3, 0]]]
     """
 
     def __init__(
@@ -48,45 +64,73 @@ class SequenceDataModule(EpochDataModule):
         shuffle: bool = True,
         seed: int | None = None,
         stream: bool | Literal["always"] = False,
+        warmup: int = 0,
         lengths: Any = None,
         num_workers: int = 0,
+        persistent_workers: bool = False,
+        pin_memory: bool = False,
         refill: Literal["auto", "step", "chunk"] = "auto",
     ) -> None:
-        super().__init__(shuffle=shuffle, num_workers=num_workers, seed=seed)
+        super().__init__(shuffle, num_workers, persistent_workers, pin_memory, seed)
         if stream not in (True, False, "always"):
             raise ValueError(f"SequenceDataModule: stream is {stream!r}; use True, False or 'always'.")
         if refill not in ("auto", "step", "chunk"):
             raise ValueError(f"SequenceDataModule: refill is {refill!r}; use 'auto', 'step' or 'chunk'.")
-        self.lanes, self.chunk = self.count("lanes", lanes), self.count("chunk", chunk)
-        self.stream, self.refill = stream, refill
-        self.use({"train": train, "val": val, "test": test, "predict": predict}, lengths)
+        name = type(self).__name__
+        self.lanes, self.chunk = check_count(name, "lanes", lanes, 1), check_count(name, "chunk", chunk, 1)
+        self.stream, self.refill, self.warmup = stream, refill, check_count(name, "warmup", warmup)
+        self.lengths = lengths
+        stages = {"train": train, "val": val, "test": test, "predict": predict}
+        if any(given is not None for given in stages.values()):
+            self.use(stages, lengths)
 
     def use(self, stages: Mapping[str, Any], lengths: Any = None) -> None:
-        """Take the datasets, by stage. A subclass that builds them late calls this from `setup`."""
-        lengths = lengths if isinstance(lengths, Mapping) else {} if lengths is None else {"train": lengths}
-        if stray := [stage for stage in lengths if stages.get(stage) is None]:
+        """Set several stages' datasets and their lengths, and check them.
+
+        Args:
+            stages: The datasets by stage, as `{"train": ..., "val": ...}`.
+            lengths: As in the constructor.
+        """
+        self.lengths = lengths
+        if stray := [stage for stage in self._lengths_by_stage() if stages.get(stage) is None]:
             raise ValueError(
                 f"SequenceDataModule: `lengths` is given for {stray}, but no such data; key it by stage."
             )
-        self.lengths = lengths
         for stage, given in stages.items():
             setattr(self, stage, given)
             self._sources_of(stage)
 
-    def _new_source(self, stage: str, name: str, given: Any) -> Sequences:
-        lengths = self.lengths.get(stage)
-        return Sequences(stage, given, lengths.get(name) if isinstance(lengths, Mapping) else lengths)
+    def _lengths_by_stage(self) -> Mapping[str, Any]:
+        lengths = self.lengths
+        return lengths if isinstance(lengths, Mapping) else {} if lengths is None else {"train": lengths}
 
-    def _new_loader(self, source: Sequences) -> ChunkLoader:
-        stage = source.stage
-        cut = bool(self.stream) if stage == "train" else self.stream == "always" and stage != "predict"
-        return ChunkLoader(self, source, self.lanes, self.chunk, cut=cut, mid_chunk=self._refills_mid_chunk())
-
-    def _refills_mid_chunk(self) -> bool:
-        if self.refill != "auto" or self.trainer is None:
-            return self.refill != "chunk"
-        # An engine names its network; in another module it is the module itself or a child.
-        module: Any = self.trainer.lightning_module
-        return any(
-            map(takes_reset, [module.network] if hasattr(module, "network") else [module, *module.children()])
+    def _new_source(self, stage: str, name: str, given: Any) -> SequenceSource:
+        lengths = self._lengths_by_stage().get(stage)
+        return SequenceSource(
+            stage, given, lengths.get(name) if isinstance(lengths, Mapping) else lengths, self.num_workers
         )
+
+    def _new_loader(self, source: SequenceSource) -> ChunkLoader:
+        cut = (
+            bool(self.stream)
+            if source.stage == "train"
+            else self.stream == "always" and source.stage != "predict"
+        )
+        mid_chunk, align_labels = self.refill != "chunk", False
+        if self.refill == "auto" and self.trainer is not None:
+            # An engine names its network; in another module it is the module itself or a child.
+            module: Any = self.trainer.lightning_module
+            mid_chunk = any(
+                map(
+                    takes_reset,
+                    [module.network] if hasattr(module, "network") else [module, *module.children()],
+                )
+            )
+            # These clear a lane inside a chunk for any network. Other code may look at the first step alone.
+            align_labels = isinstance(module, Engine) or any(
+                isinstance(each, Carry) for each in vars(module).values()
+            )
+        settings = Settings(
+            self.lanes, self.chunk, mid_chunk, cut, self.warmup if cut else 0, align_labels and not mid_chunk
+        )
+        return ChunkLoader(self, source, settings)

@@ -1,176 +1,118 @@
 """The loader of one dataset of sequences."""
 
-import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from .._internal.rng import derive_seed
-from ..data.dataset import as_dataset
-from ..data.loading.loader import EpochLoader, Owner, Source
-from ..data.loading.workers import prefetch
-from ..data.reader import EpochReader
+from ..data.loading.epoch import Batches, Epoch
+from ..data.loading.loader import EpochLoader, Owner
+from ..data.loading.workers import Workers
 from .chunk import Chunk
 from .cutter import Arrays, Cutter, as_chunk, idle, interleave
-from .schedule import Lane, Schedule
-from .sequence import Form, Sequence, measure
-
-_SCANNED_TOGETHER = 64
-
-
-class Sequences(Source):
-    """A dataset of sequences, with what has been found out about them."""
-
-    def __init__(self, stage: str, source: Any, lengths: Any) -> None:
-        if getattr(source, "ndim", None) == 1:
-            raise TypeError(
-                f"SequenceDataModule: `{stage}` is one array, but must be a list of sequences. For one "
-                "stream of "
-                'tokens, give [{"input": tokens[:-1], "target": tokens[1:]}] with stream=True.'
-            )
-        super().__init__(stage, source)
-        self.dataset = source if isinstance(source, list | tuple) else as_dataset(source)
-        self.plans: dict[tuple[Any, ...], Schedule] = {}
-        self.lengths: np.ndarray | None = None
-        if lengths is not None:
-            given = np.asarray(lengths)
-            if given.shape != (len(source),) or given.dtype.kind not in "iu" or (given < 0).any():
-                raise ValueError(
-                    f"SequenceDataModule: `{stage}` has {len(source)} sequences, but its lengths have shape "
-                    f"{given.shape} and type {given.dtype}; give one whole number of 0 or more for each."
-                )
-            self.lengths = given.astype(np.int64)
+from .plan import Planner, Settings
+from .schedule import Lane
+from .source import SequenceSource
 
 
 class ChunkLoader(EpochLoader):
     """Cuts chunks from this process's lanes, every n-th of all; its workers share those alike."""
 
-    source: Sequences
+    source: SequenceSource
 
-    def __init__(
-        self, module: Owner, source: Sequences, lanes: int, chunk: int, *, cut: bool, mid_chunk: bool
-    ) -> None:
+    def __init__(self, module: Owner, source: SequenceSource, settings: Settings) -> None:
         super().__init__(module, source)
-        self.width, self.chunk, self.cut, self.mid_chunk = lanes, chunk, cut, mid_chunk
-        self._first: Sequence | None = None
-
-    def _reader(self, epoch: int) -> Callable[[int], Any]:
-        if isinstance(self.source.dataset, list | tuple):
-            return self.source.dataset.__getitem__
-        # Rebalanced samples are not drawn again, since that would change the length of the epoch.
-        reader = EpochReader(self.source.dataset, self.seed, epoch, redraw=False)
-        return lambda index: reader.sample(index, index)
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """Each sequence's number of steps, from one scan unless they were given."""
-        if self.source.lengths is not None:
-            return self.source.lengths
-        read, size = self._reader(0), len(self.source.dataset)
-
-        def scan(first: int) -> list[int]:
-            return [
-                measure(read(index), index) for index in range(first, min(first + _SCANNED_TOGETHER, size))
-            ]
-
-        workers = 0 if isinstance(self.source.dataset, list | tuple) else self.module.num_workers
-        parts = prefetch(
-            scan, range(0, size, _SCANNED_TOGETHER), num_workers=workers, describe="sequences from {}".format
-        )
-        self.source.lengths = np.array([length for part in parts for length in part], np.int64)
-        return self.source.lengths
-
-    @cached_property
-    def _kind(self) -> tuple[Form, bool]:
-        """The fields of the first sequence, and whether it is labelled. It is kept for the first epoch."""
-        if not self.lengths.any():
-            raise ValueError(
-                f"SequenceDataModule: `{self.source.stage}` has no steps at all; check or omit it."
-            )
-        index = int(np.argmax(self.lengths > 0))
-        self._first = Sequence(self._reader(0)(index), index)
-        return self._first.form(), bool(self._first.label)
-
-    @property
-    def schedule(self) -> Schedule:
-        """The plan for the present number of processes and the present network."""
-        cut, labelled = self.cut, self._kind[1]
-        key = (self.width * self.shard.world, self.chunk, self.mid_chunk, cut)
-        if key not in self.source.plans:
-            if cut and labelled:
-                raise ValueError(
-                    "SequenceDataModule: labelled sequences cannot be cut across lanes; leave out `stream`."
-                )
-            plan = Schedule(
-                self.lengths, *key[:2], mid_chunk=key[2], labelled=labelled and self.training, cut=cut
-            )
-            self.source.plans = {key: plan}
-        return self.source.plans[key]
+        self.settings, self.chunk = settings, settings.chunk
+        self._cutters = max(min(module.num_workers, settings.lanes), 1)
 
     @property
     def sequences(self) -> int:
         """How many there are, empty ones included."""
-        return len(self.source.dataset)
+        return self.source.size or 0
+
+    @property
+    def planner(self) -> Planner:
+        """That for the present number of processes."""
+        key = self.settings, self.shuffle, self.shard, repr(self.source.first_stack)
+        if key not in self.source.planners:
+            first = self.epoch(0)._replace(
+                shuffle=self.shuffle, redraw=self.training, stack=self.source.first_stack
+            )
+            self.source.planners[key] = Planner(self.source, self.settings, first)
+        return self.source.planners[key]
 
     def _own_chunks(self) -> int:
-        chunks, rank = self.schedule.chunks, self.shard.rank
+        chunks, rank = self.planner.schedule.chunks, self.shard.rank
         return int(chunks[rank]) if rank < len(chunks) else 0
 
     def __len__(self) -> int:
         # Evaluation needs no equal counts, only one batch on every process.
-        return int(self.schedule.chunks[0]) if self.training else max(self._own_chunks(), 1)
+        return self.planner.chunks if self.training else max(self._own_chunks(), 1)
 
     def is_filler(self, batch_idx: int) -> bool:
-        return batch_idx >= self._own_chunks()
+        return (
+            batch_idx >= self._own_chunks()
+            if self.source.first_filler is None
+            else super().is_filler(batch_idx)
+        )
 
     def layout(self) -> dict[str, Any]:
+        settings = self.settings
         return {
-            "data size": len(self.lengths),
-            "total length": int(self.lengths.sum()),
-            "checksum of the lengths": zlib.crc32(self.lengths.astype("<i8").tobytes()),
-            "total lanes": self.width * self.shard.world,
-            "chunk": self.chunk,
-            "stream": self.cut,
-            "refill": "step" if self.mid_chunk else "chunk",
+            **self.planner.layout(),
+            "total lanes": settings.lanes * self.shard.world,
+            "chunk": settings.chunk,
+            "stream": settings.cut,
+            "refill": "step" if settings.mid_chunk else "chunk",
+            "warmup": settings.warmup,
+            "alignment of labels": settings.align_labels,
+            "number of chunks": self.planner.chunks,
         }
 
     def lanes(self, epoch: int) -> list[Lane]:
         """Return this process's lanes in an epoch."""
-        rank, world = self.shard
-        seed = derive_seed(self.seed, epoch, "order") if self.shuffle else None
-        return self.schedule.epoch(range(rank, self.width * world, world), seed)
+        return self.planner.plan(self.epoch(epoch)).lanes
 
-    def batches(self, epoch: int, start: int) -> Generator[Chunk, None, None]:
-        lanes, lengths, form, read = self.lanes(epoch), self.lengths, self._kind[0], self._reader(epoch)
-        kept = {self._first.index: self._first} if self._first is not None and epoch == 0 else {}
-        self._first = None
+    @cached_property
+    def workers(self) -> Workers[Epoch, Arrays]:
+        """They get the planner but not the loader, which would bring the Trainer along."""
+        start = partial(_cutting, self.planner, self.chunk, self._cutters)
+        return self.new_workers(start, self._cutters if self.module.num_workers else 0)
 
-        def load(index: int) -> Sequence:
-            sequence = kept.pop(index, None) or Sequence(read(index), index)
-            sequence.check(form, lengths[index])
-            return sequence
-
-        # DataLoader hands tasks to its workers in turn, so each cutter stays in one, with what it holds.
-        workers, own = min(self.module.num_workers, len(lanes)), self._own_chunks()
-        count = max(workers, 1)
-        cutters = [Cutter(lanes[number::count], self.chunk, form, load) for number in range(count)]
-
-        def cut(task: int) -> Arrays:
-            return cutters[task % count].cut(task // count)
-
+    def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
+        own, count = self.planner.plan(epoch).chunks, self._cutters
+        if main:
+            self.source.first_filler = own
         tasks = range(start * count, own * count)
-        parts = prefetch(cut, tasks, num_workers=workers, describe=lambda task: f"chunk {task // count}")
+        parts = self.workers.run(
+            epoch, tasks, seed=epoch.worker_seed(), describe=lambda task: f"chunk {task // count}"
+        )
         with closing(parts):
-            for _ in range(start, own):
-                yield as_chunk(interleave([next(parts) for _ in cutters]))
-        for _ in range(max(start, own), len(self)):
-            yield as_chunk(idle(form, 1, 1))
+            for number in range(start, len(self)):
+                arrays = (
+                    interleave([next(parts) for _ in range(count)])
+                    if number < own
+                    else idle(self.planner.form, 1, 1)
+                )
+                chunk = self._for_training(arrays) if self.training else as_chunk(arrays)
+                if self.source.stage == "predict":
+                    self.note_indices(number, np.unique(chunk.sequence_id[chunk.sequence_id >= 0]).tolist())
+                yield self.pinned(chunk)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_first": None}
+    def _for_training(self, arrays: Arrays) -> Chunk:
+        """Add an idle step or lane to a single position, of which batch normalization has no statistics."""
+        if next(iter(arrays.values())).shape[:2] == (1, 1) and self.settings.lanes > 1:
+            arrays = interleave([arrays, idle(self.planner.form, 1, 1)])
+        return as_chunk(arrays, least_positions=2)
 
 
-SequenceFeed = ChunkLoader
+def _cutting(planner: Planner, chunk: int, count: int, epoch: Epoch) -> Callable[[int], Arrays]:
+    """Return the function that cuts a chunk from every `count`-th lane.
+
+    Workers get their tasks in turn, so each cutter stays in one of them, with the sequences that it holds.
+    """
+    plan = planner.plan(epoch)
+    cutter = cache(lambda number: Cutter(plan.lanes[number::count], chunk, planner.form, plan.load))
+    return lambda task: cutter(task % count).cut(task // count)

@@ -29,6 +29,14 @@ def one_each(lengths: np.ndarray, unit: int) -> Blocks:
     return Blocks(size, np.ones_like(size), sequence, np.zeros_like(size))
 
 
+def ending_with_chunks(lengths: np.ndarray, chunk: int) -> Blocks:
+    """Give each sequence whole chunks. A long one ends with them, so its label's gradient reaches far."""
+    blocks = one_each(lengths, chunk)
+    # Its first chunk keeps two steps: batch normalization has no statistics of a single position.
+    spare = np.minimum(blocks.size - lengths[blocks.sequence], max(chunk - 2, 0))
+    return blocks._replace(offset=np.where(blocks.size > chunk, spare, 0))
+
+
 def for_labels(lengths: np.ndarray, chunk: int) -> Blocks:
     """Pack so that a label's gradient reaches its whole sequence, or at least half a chunk of a longer one.
 

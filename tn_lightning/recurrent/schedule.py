@@ -1,12 +1,14 @@
 """Which steps of which sequence stand where: a pure function of lengths, seed and epoch."""
 
+import copy
 import heapq
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..data.indices import stable_generator
 from . import packing
+from .pouring import pour
 
 
 class Lane(NamedTuple):
@@ -17,12 +19,14 @@ class Lane(NamedTuple):
         length: Its number of steps.
         sequence: Its sequence.
         first: Its first step in that sequence; above 0 only where a stream was cut.
+        unscored: How many of its first steps only warm the state up, being scored in another piece.
     """
 
     start: np.ndarray
     length: np.ndarray
     sequence: np.ndarray
     first: np.ndarray
+    unscored: np.ndarray
 
 
 class Schedule:
@@ -36,8 +40,11 @@ class Schedule:
         lanes: The lanes of all processes together.
         chunk: The steps in a chunk.
         mid_chunk: Whether a sequence may start inside a chunk.
-        labelled: Keep enough of each sequence in its last chunk for its label to learn from.
+        labelled: Keep enough of each sequence in its last chunk for its label to learn from. For that, even
+            without `mid_chunk`, a long one starts inside a chunk, after idle steps.
         cut: Pour sequences longer than a chunk across the lanes, so that all are equally full.
+        warmup: Steps by which a piece that starts at a cut begins earlier.
+        phase: From 0 to 1; moves the cuts, and with them the chunks' boundaries, by that part of a chunk.
 
     Attributes:
         chunks: For each lane that has any data, its number of chunks.
@@ -52,47 +59,71 @@ class Schedule:
         mid_chunk: bool,
         labelled: bool = False,
         cut: bool = False,
+        warmup: int = 0,
+        phase: float | None = None,
     ) -> None:
         unit = 1 if mid_chunk else chunk
         whole = np.where(lengths > chunk, 0, lengths) if cut else lengths
-        blocks = packing.for_labels(whole, chunk) if labelled and mid_chunk else packing.one_each(whole, unit)
-        lane, loads = _deal(blocks.size, lanes)
-        self._length, self._first = lengths[blocks.sequence], np.zeros_like(blocks.sequence)
-        self._exchangeable = len(blocks.sequence)
-        if cut:
-            poured, (poured_lane, length, first) = _pour(lengths - whole, loads, unit)
-            blocks = packing.Blocks(*map(np.concatenate, zip(blocks, poured, strict=True)))
-            lane = np.concatenate([lane, poured_lane])
-            self._length, self._first = (
-                np.concatenate([self._length, length]),
-                np.concatenate([self._first, first]),
+        if labelled:
+            blocks = (
+                packing.for_labels(whole, chunk) if mid_chunk else packing.ending_with_chunks(whole, chunk)
             )
+        else:
+            blocks = packing.one_each(whole, unit)
+        lane, loads = _deal(blocks.size, lanes)
+        self._length = lengths[blocks.sequence]
+        self._first = self._unscored = np.zeros_like(self._length)
+        self._by_length = _groups(self._length)
+        if cut:
+            poured = pour(lengths - whole, loads, chunk, unit, warmup, phase)
+            added = packing.one_each(poured.length, unit)._replace(sequence=poured.sequence)
+            blocks = packing.Blocks(*map(np.concatenate, zip(blocks, added, strict=True)))
+            lane, self._length = np.append(lane, poured.lane), np.append(self._length, poured.length)
+            self._first = np.append(self._first, poured.first)
+            self._unscored = np.append(self._unscored, poured.unscored)
             loads = np.bincount(lane, blocks.size, lanes).astype(np.int64)
         longest_first = np.argsort(-loads, kind="stable")
         self.chunks = -(-loads[longest_first[: np.count_nonzero(loads)]] // chunk)
-        self._blocks = blocks
+        self._blocks, self._chunk = blocks, chunk
         self._first_piece = blocks.pieces.cumsum() - blocks.pieces
         self._by_lane = _groups(np.argsort(longest_first)[lane])
-        self._by_length = _groups(self._length[: self._exchangeable])
 
-    def epoch(self, lanes: range, seed: int | None) -> list[Lane]:
-        """Lay out some of the lanes, in an order that follows from `seed`, or in the dataset's if None."""
-        sequence, orders = self._blocks.sequence, self._by_lane
+    def renumbered(self, lengths: np.ndarray, reordered: np.ndarray) -> Self:
+        """Return this schedule, which is for `lengths`, for the same lengths in another order."""
+        numbers = np.empty_like(lengths)
+        numbers[np.argsort(lengths, kind="stable")] = np.argsort(reordered, kind="stable")
+        clone = copy.copy(self)
+        clone._blocks = self._blocks._replace(sequence=numbers[self._blocks.sequence])
+        return clone
+
+    def epoch(self, lanes: range, seed: int | None, spare: int = 0) -> list[Lane]:
+        """Lay out some of the lanes.
+
+        Args:
+            lanes: Their numbers.
+            seed: That of the order, or None for the dataset's.
+            spare: Chunks by which to lengthen every lane, as idle gaps between its sequences.
+        """
+        sequence, orders, random = self._blocks.sequence, self._by_lane, stable_generator(seed or 0)
         if seed is not None:
-            random, sequence = stable_generator(seed), sequence.copy()
+            sequence = sequence.copy()
             for equals in self._by_length:
                 if len(equals) > 1:
                     sequence[equals] = random.permutation(sequence[equals])
             orders = [random.permutation(order) for order in orders]
-        return [self._lane(orders[lane], sequence) for lane in lanes if lane < len(self.chunks)]
+        gaps = random.random_sample((len(orders), spare))
+        return [self._lane(orders[lane], sequence, gaps[lane]) for lane in lanes if lane < len(self.chunks)]
 
-    def _lane(self, order: np.ndarray, sequence: np.ndarray) -> Lane:
+    def _lane(self, order: np.ndarray, sequence: np.ndarray, gaps: np.ndarray) -> Lane:
         size, count = self._blocks.size[order], self._blocks.pieces[order]
         pieces = np.repeat(self._first_piece[order] - (count.cumsum() - count), count) + np.arange(
             count.sum()
         )
-        start = np.repeat(size.cumsum() - size, count) + self._blocks.offset[pieces]
-        return Lane(start, self._length[pieces], sequence[pieces], self._first[pieces])
+        idle = np.bincount((gaps * len(order)).astype(np.int64), minlength=len(order)) * self._chunk
+        start = np.repeat((size + idle).cumsum() - size, count) + self._blocks.offset[pieces]
+        return Lane(
+            start, self._length[pieces], sequence[pieces], self._first[pieces], self._unscored[pieces]
+        )
 
 
 def _groups(keys: np.ndarray) -> list[np.ndarray]:
@@ -103,26 +134,10 @@ def _groups(keys: np.ndarray) -> list[np.ndarray]:
 
 
 def _deal(sizes: np.ndarray, lanes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each block, the largest first, to the emptiest lane. Returns the blocks' lanes and the loads."""
+    """Put each block, the largest first, into the emptiest lane. Return the blocks' lanes and the loads."""
     order = np.concatenate(_groups(sizes)[::-1])
     heap = list(range(lanes))  # A lane's entry is its load times the number of lanes, plus its number.
     entries = [heapq.heapreplace(heap, heap[0] + size) for size in (sizes[order] * lanes).tolist()]
     lane = np.empty_like(sizes)
     lane[order] = np.array(entries, np.int64) % lanes
     return lane, np.bincount(lane, sizes, lanes).astype(np.int64)
-
-
-def _pour(lengths: np.ndarray, loads: np.ndarray, unit: int) -> tuple[packing.Blocks, tuple[np.ndarray, ...]]:
-    """Lay sequences end to end and cut where a lane is full. Also gives lanes, lengths and starts."""
-    whole = packing.one_each(lengths, unit)
-    total = int(whole.size.sum())
-    level = -(-(total + int(loads.sum())) // (len(loads) * unit)) * unit
-    sequence_ends = whole.size.cumsum()
-    lane_ends = np.maximum(level - loads, 0).cumsum().clip(max=total)
-    edges = np.union1d([0], np.union1d(sequence_ends, lane_ends))
-    starts, size = edges[:-1], np.diff(edges)
-    which = np.searchsorted(sequence_ends, starts, side="right")
-    sequence, first = whole.sequence[which], starts - (sequence_ends - whole.size)[which]
-    blocks = packing.Blocks(size, np.ones_like(size), sequence, np.zeros_like(size))
-    lane = np.searchsorted(lane_ends, starts, side="right")
-    return blocks, (lane, np.minimum(size, lengths[sequence] - first), first)

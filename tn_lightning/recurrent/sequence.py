@@ -8,11 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._internal.arrays import MaskedError, as_array
+
 Path = tuple[str, ...]
 """Where a field stands in a chunk, as ("target",) or ("input", "words")."""
 
 Form = dict[Path, tuple[tuple[int, ...], np.dtype]]
 """Each field's shape at one step, and its type in a chunk."""
+
+NO_PLACE_FOR_IT = (
+    'which no chunk would hold. Put it into a mapping under "input" or "target", name it "mask" if it tells '
+    "the steps to score, or remove it"
+)
+
+FIELDS = {"input", "target", "label", "mask"}
 
 
 class Sequence:
@@ -23,9 +32,10 @@ class Sequence:
         steps: The fields that have a value at each step.
         label: The fields that have one value, which belongs to the last step.
         mask: Which steps to score, or None for all.
+        others: For each of the sample's further fields, whether it has a number for each step.
     """
 
-    __slots__ = ("index", "label", "length", "mask", "steps")
+    __slots__ = ("index", "label", "length", "mask", "others", "steps")
 
     def __init__(self, sample: Any, index: int) -> None:
         self.index = index
@@ -46,6 +56,10 @@ class Sequence:
             elif (label := sample.get("label")) is not None:
                 _collect(label, ("target",), self.label)
             self.mask = None if (mask := sample.get("mask")) is None else _array(mask)
+        except MaskedError as error:
+            raise self.error(
+                'has masked entries; fill them, and leave their steps out of its "mask"'
+            ) from error
         except (TypeError, ValueError, RuntimeError) as error:
             raise self.error(f"holds something other than numbers ({error}); encode it first") from error
         shapes = {path: field.shape for path, field in self.steps.items()}
@@ -60,6 +74,7 @@ class Sequence:
                 'one value for the whole sequence goes under "label"'
             )
         self.length: int = lengths.pop()[0]
+        self.others = {key: _has_steps(sample[key], self.length) for key in sample if key not in FIELDS}
 
     def error(self, complaint: str) -> ValueError:
         """Make an error that names this sequence."""
@@ -72,8 +87,13 @@ class Sequence:
             form[path] = _at_a_step(path, field.shape, field.dtype)
         return form
 
-    def check(self, form: Form, length: int) -> None:
-        """Refuse a sequence that differs from the plan."""
+    def check(self, first: "Sequence", form: Form, length: int) -> None:
+        """Refuse a sequence that differs from the plan, which has the `form` of the `first` sequence."""
+        # A field of the whole sequence may happen to be as long as it is, but hardly in the first one too.
+        if self.others and (
+            lost := [key for key, steps in self.others.items() if steps and first.others.get(key, True)]
+        ):
+            raise self.error(f"has a value for each step in {lost}, {NO_PLACE_FOR_IT}")
         if self.length != length:
             raise self.error(
                 f"has {self.length} steps, but {length} were planned; correct `lengths`, and keep random "
@@ -92,6 +112,15 @@ def measure(sample: Any, index: int) -> int:
         if shape and ("target" not in sample or getattr(sample["target"], "shape", ())[:1] == shape[:1]):
             return shape[0]
     return Sequence(sample, index).length
+
+
+def _has_steps(value: Any, length: int) -> bool:
+    if isinstance(value, Mapping):
+        return any(_has_steps(item, length) for item in value.values())
+    try:
+        return _array(value).shape[:1] == (length,)
+    except (TypeError, ValueError, RuntimeError):  # A name, or the words as text.
+        return False
 
 
 def _as_mapping(sample: Any) -> Mapping[str, Any]:
@@ -114,15 +143,12 @@ def _collect(value: Any, path: Path, fields: dict[Path, Any]) -> None:
 def _array(value: Any) -> Any:
     """Return a NumPy view, or leave alone what is only read when sliced, as HDF5 and Zarr arrays are."""
     if isinstance(value, Tensor):
-        try:
-            return value.numpy()
-        except (TypeError, RuntimeError):  # On a GPU, part of a graph, or of a type that NumPy lacks.
-            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        return as_array(value)
     if not (hasattr(value, "shape") and isinstance(getattr(value, "dtype", None), np.dtype)):
         return torch.as_tensor(value).numpy()
     if value.dtype.kind not in "biufc":
         raise TypeError(f"an array of {value.dtype}")
-    return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else value
+    return as_array(value) if isinstance(value, np.ndarray | np.generic) else value
 
 
 @functools.lru_cache

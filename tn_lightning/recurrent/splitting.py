@@ -1,5 +1,6 @@
 """Truncated BPTT over a loader of whole, padded or packed batches."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,8 +9,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from .._internal.distributed import world_size
+from .._internal.splits import Fingerprint
 from .._internal.tree import map_tensors, tensors
+from ..data.loading.source import fingerprints_behind
 from .chunk import Chunk
+from .sequence import FIELDS, NO_PLACE_FOR_IT
 
 
 class SplitInTime:
@@ -25,6 +29,11 @@ class SplitInTime:
         chunk: Steps in a chunk.
         batch_first: Whether padded tensors are (B, T, ...), as torch's default collation makes them, or
             (T, B, ...), as `pad_sequence` does. Without it, the axes are told from `lengths`.
+
+    Example:
+        >>> batch = {"input": torch.tensor([[1, 2, 3], [4, 5, 0]]), "lengths": [3, 2]}
+        >>> [chunk.input.T.tolist() for chunk in tnl.SplitInTime([batch], chunk=2)]
+        [[[1, 2], [4, 5]], [[3, 0]]]
     """
 
     def __init__(self, loader: Iterable[Any], chunk: int, *, batch_first: bool | None = None) -> None:
@@ -36,6 +45,10 @@ class SplitInTime:
         self.sampler = getattr(loader, "sampler", None)
         self.batch_sampler = getattr(loader, "batch_sampler", None)
 
+    def split_fingerprints(self) -> list[Fingerprint]:
+        """Return a fingerprint of each split behind the loader."""
+        return fingerprints_behind(self.loader)
+
     def __iter__(self) -> Iterator[Chunk]:
         if world_size() > 1:
             raise ValueError(
@@ -46,11 +59,11 @@ class SplitInTime:
         for batch in self.loader:
             whole, lengths = self._whole(batch, self.sequences)
             self.sequences += len(lengths)
-            for start in range(0, int(lengths.max()), self.chunk):
-                part = (
-                    slice(start, min(start + self.chunk, int(lengths[0]))),
-                    slice(int((lengths > start).sum())),
-                )
+            for start in range(0, longest := int(lengths[0]), self.chunk):
+                rows = int((lengths > start).sum())
+                # Batch normalization has no statistics of a single position, so that gets an idle step.
+                stop = max(longest, start + 2) if rows == 1 else longest
+                part = slice(start, min(start + self.chunk, stop)), slice(rows)
                 yield Chunk(map_tensors(lambda field, part=part: field[part].contiguous(), whole))  # type: ignore[misc]
 
     def _whole(self, batch: Any, first_id: int) -> tuple[dict[str, Any], Tensor]:
@@ -82,19 +95,20 @@ class SplitInTime:
             return field.masked_fill(~present.to(field.device).view(steps, rows, *[1] * (field.ndim - 2)), 0)
 
         whole = {"input": map_tensors(blank, fields["input"]), "target": target, "mask": mask}
-        whole |= {
-            "reset": present & (time == 0),
-            "sequence_id": torch.where(present, first_id + torch.arange(rows), -1),
-        }
+        whole["reset"] = present & (time == 0)
         lengths, order = lengths.sort(descending=True, stable=True)
-        return map_tensors(lambda field: field[:, order], whole), lengths
+        ids = {
+            "sequence_id": _with_idle_step(
+                torch.where(present, first_id + torch.arange(rows), -1)[:, order], -1
+            )
+        }
+        return map_tensors(lambda field: _with_idle_step(field[:, order], 0), whole) | ids, lengths
 
     def _time_major(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         if isinstance(batch, Tensor | PackedSequence):
             batch = [batch]
-        fields = dict(
-            batch if isinstance(batch, Mapping) else zip(("input", "target", "lengths"), batch, strict=False)
-        )
+        names = itertools.chain(("input", "target", "lengths"), itertools.count(3))
+        fields = dict(batch if isinstance(batch, Mapping) else zip(names, batch, strict=False))
         if isinstance(fields.get("target"), Tensor) and fields["target"].ndim == 1:
             fields["label"] = fields.pop("target")
         lengths = fields.pop("lengths", None)
@@ -104,6 +118,14 @@ class SplitInTime:
             elif self._is_batch_first(tensors(fields[key])[0], lengths):
                 fields[key] = map_tensors(lambda field: field.transpose(0, 1), fields[key])
         steps, rows = tensors(fields["input"])[0].shape[:2]
+        timed = (rows, steps) if self.batch_first else (steps, rows)
+        for key, value in fields.items():
+            if key not in FIELDS and (
+                isinstance(value, PackedSequence) or any(each.shape[:2] == timed for each in tensors(value))
+            ):
+                raise ValueError(
+                    f"SplitInTime: the batch has a value for each step in {[key]}, {NO_PLACE_FOR_IT}."
+                )
         return fields, torch.full((rows,), steps) if lengths is None else torch.as_tensor(
             lengths, device="cpu"
         )
@@ -117,3 +139,7 @@ class SplitInTime:
                 "or False."
             )
         return self.batch_first
+
+
+def _with_idle_step(field: Tensor, value: int) -> Tensor:
+    return torch.cat([field, torch.full_like(field[:1], value)])

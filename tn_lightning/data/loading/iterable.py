@@ -1,69 +1,220 @@
-"""The loader of an iterator, which cannot be indexed."""
+"""The loader of an iterator or DataLoader, which cannot be indexed."""
 
-import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
-import torch
-
+from ..._internal.distributed import all_gather
 from ..._internal.rng import derive_seed, seeded
+from ..._internal.seekable import Bookmark
 from ..collate import collate
-from .iterator import DatasetIterator
-from .loader import EpochLoader, Owner, Source
+from .batches import Batching
+from .epoch import Batches, Epoch
+from .loader import FROM_THE_WEIGHTS, EpochLoader, Owner
+from .sharing import SAY_HOW, Sharing, checksum, find_sharing
+from .source import Source, dataset_behind
+from .stream import Cursor, Mark, Stream, pack_state, unpack_state
+
+# A bookmark may be for the batch in use, while Lightning has fetched the next.
+_MARKS_KEPT = 3
+
+
+class StreamSource(Source):
+    """An iterator or DataLoader, and where training stands in it.
+
+    Attributes:
+        sharing: How the processes share it.
+        longest: The most items that any process has, if it shards itself and tells its length.
+        start: The number of the latest training epoch, and the stream's state at its start.
+        marks: The latest steps of that epoch.
+    """
+
+    def __init__(self, stage: str, stream: Stream) -> None:
+        if isinstance(stream.given, Iterator):
+            raise TypeError(
+                f"DataModule: `{stage}` is a {type(stream.given).__name__}, which is empty after one epoch; "
+                "give a dataset, or an object whose `__iter__` starts again."
+            )
+        super().__init__(stage, stream.given, dataset_behind(stream.given), None)
+        self.stream = stream
+        self.sharing = Sharing.ALIKE
+        self.longest: int | None = None
+        self.start: tuple[int, Any] | None = None
+        self.marks: dict[int, Mark] = {}
+
+    def state_at_start(self, epoch: int) -> Any:
+        """Return the state in which a training epoch starts, which is that in which the last one stopped."""
+        initial = self.stream.initial_state  # It must be taken before anything is read.
+        if self.start is None:
+            return initial
+        return self.start[1] if self.start[0] == epoch else self.marks[max(self.marks)].state
 
 
 class IterableLoader(EpochLoader):
-    """Every process walks the whole iterator and keeps its turn's batches; a resume walks to its place."""
+    """Shares an iterator's items among the processes, and checks that each sample comes once."""
 
-    def __init__(self, module: Owner, source: Source, batch_size: int | None) -> None:
+    source: StreamSource
+
+    def __init__(self, module: Owner, source: StreamSource, batching: Batching, sharded: bool | None) -> None:
         super().__init__(module, source)
-        given = source.given
-        if isinstance(given, Iterator):
-            raise TypeError(
-                f"DataModule: `{source.stage}` is a {type(given).__name__}, which is empty after one epoch; "
-                "give a dataset, or an object whose `__iter__` starts again."
-            )
-        single = isinstance(given, torch.utils.data.IterableDataset) or (
-            isinstance(given, DatasetIterator) and not given.batched
-        )
-        self._group = batch_size if single else None  # How many items make a batch; None if each is one.
-        self._filler: int | None = None
+        self.batching, self.sharded = batching, sharded
 
-    def is_filler(self, batch_idx: int) -> bool:
-        return batch_idx == self._filler
+    @property
+    def _readers(self) -> int:
+        """The number of processes that take their batches from this process's items."""
+        self.module.compare_processes(self.source)
+        return 1 if self.source.sharing is Sharing.SHARDED else self.shard.world
 
     def layout(self) -> dict[str, Any]:
-        return {"total batch size": (self._group or 1) * self.shard.world}
+        world = self.shard.world
+        return {"total batch size": self.batching.stride(world), "shards": world // self._readers}
 
-    def _items(self, epoch: int) -> Iterator[Any]:
-        given = self.source.given
-        with seeded(
-            derive_seed(self.seed, epoch, "order")
-        ):  # A DataLoader draws its order at the first item.
-            items = given.iter_epoch(epoch, self.seed) if isinstance(given, DatasetIterator) else iter(given)
-            first = list(itertools.islice(items, 1))
-        return itertools.chain(first, items)
+    def meet_processes(self) -> None:
+        source, stream, world = self.source, self.source.stream, self.shard.world
+        if not stream.stateful:  # A DataLoader's generators may have been seeded by rank.
+            stream.initial_state = all_gather(stream.initial_state, world)[0]
 
-    def batches(self, epoch: int, start: int) -> Generator[Any, None, None]:
-        shard, group = self.shard, self._group
-        items = self._items(epoch)
-        self._filler = None
-        for step in itertools.count():
-            taken = list(itertools.islice(items, (group or 1) * shard.world))
-            if not taken:
+        def read(steps: int) -> tuple[list[int], bool]:
+            cursor = Cursor(stream, self.epoch(0), Mark(stream.initial_state))
+            items = (item for _ in range(steps) for item in cursor.take(self.batching.stride(world)))
+            return [checksum(item, self.batching.size is None) for item in items], cursor.mark.ended
+
+        if self.sharded or stream.has_distributed_sampler:
+            source.sharing = Sharing.SHARDED
+        else:
+            source.sharing = (
+                Sharing.DEALT if self.sharded is False else find_sharing(read, world, source.stage)
+            )
+        if source.sharing is Sharing.SHARDED:
+            source.longest = max(all_gather(stream.size() or 0, world))
+
+    def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
+        source, stream, readers = self.source, self.source.stream, self._readers
+        if not epoch.redraw:
+            epoch = epoch._replace(number=0)
+        first = Mark(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
+        wanted = source.marks.get(start) if start else first
+        cursor = Cursor(stream, epoch, wanted if wanted and stream.stateful else first)
+        if main:
+            source.start, source.marks = (epoch.number, first.state), {start: wanted or first}
+        # A user's pass may run on one process alone, which must not wait for the others.
+        together = (main or not self.training) and (
+            source.sharing is Sharing.DEALT or self._is_the_trainer_s()
+        )
+        if together:
+            source.first_filler = None
+        while True:
+            step = cursor.mark.step
+            own, spare = self._step(cursor, readers, epoch.shard.world if together else 1)
+            if step < start:
+                if wanted and step + 1 == start:
+                    self._check_repeated(wanted, cursor.mark)
+                continue
+            if main:
+                mark = cursor.mark if own or spare else cursor.mark._replace(step=step)
+                source.marks[mark.step] = mark
+                source.marks.pop(mark.step - _MARKS_KEPT, None)
+            if not own and not spare:
                 return
-            own = taken[shard.share(len(taken))]
-            if not own:
-                self._filler, own = step, taken[-1:]
-            if step >= start:
-                yield collate(own) if group else own[0]
+            if not own and source.first_filler is None:
+                source.first_filler = step
+            yield self.pinned(self._collate(own or spare, epoch, step))
+
+    def _is_the_trainer_s(self) -> bool:
+        if (trainer := self.running_trainer) is None:
+            return True
+        held = (
+            trainer.train_dataloader
+            if self.training
+            else getattr(trainer, f"{self.source.stage}_dataloaders")
+        )
+        loaders = (
+            held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else [held]
+        )
+        return any(each is self for each in loaders)
+
+    def _step(self, cursor: Cursor, readers: int, peers: int) -> tuple[list[Any], list[Any]]:
+        """Return this process's items of the next step, and one to repeat if only others have any."""
+        sharing, shard, count = self.source.sharing, cursor.epoch.shard, self.batching.stride(readers)
+        stream, dealt = cursor.stream, sharing is Sharing.DEALT and peers > 1
+        taken = cursor.take(0 if dealt and shard.rank else count)
+        if dealt:
+            taken = all_gather(taken, peers)[0]
+        checked = shard.world > 1 or not (stream.stateful or stream.has_known_order)
+        sums = [checksum(item, self.batching.size is None) for item in taken] if checked else []
+        cursor.mark = cursor.mark._replace(checksum=cursor.mark.checksum + sum(sums))
+        if self.batching.drop_last and len(taken) < count:
+            taken = []
+        if sharing is Sharing.SHARDED:
+            return taken, self._spare(taken, cursor.mark, peers)
+        if sharing is Sharing.ALIKE and any(each != sums for each in all_gather(sums, peers)):
+            raise ValueError(
+                f"DataModule: `{self.source.stage}` began alike on all processes, but differs between them "
+                f"at batch {cursor.mark.step - 1}. {SAY_HOW}"
+            )
+        return taken[shard.share(len(taken))], taken[-1:]
+
+    def _spare(self, taken: list[Any], mark: Mark, peers: int) -> list[Any]:
+        """Keep processes with shards of their own in step, until the last has run out."""
+        counts, totals = zip(*all_gather((len(taken), mark.checksum), peers), strict=True)
+        last = not any(counts) or (isinstance(self, Sized) and mark.step == len(self))
+        if last and peers > 1 and len(set(totals)) == 1 and self.sharded is None:
+            raise ValueError(
+                f"DataModule: `{self.source.stage}` seemed to shard itself, but has given every process the "
+                "same samples, in other orders. Pass sharded=False."
+            )
+        return [] if all(counts) else max(all_gather(taken[-1:], peers), key=len)
+
+    def _collate(self, items: list[Any], epoch: Epoch, step: int) -> Any:
+        if self.batching.size is None:
+            return items[0]
+        if self.batching.collate_fn is None:
+            return collate(items)
+        with seeded(derive_seed(epoch.seed, epoch.number, "collate", step, epoch.shard.rank)):
+            return self.batching.collate_fn(items)
+
+    def _check_repeated(self, then: Mark, now: Mark) -> None:
+        if then.checksum != now.checksum and not self.source.stream.has_known_order:
+            raise ValueError(
+                f"DataModule: cannot resume inside an epoch, since the first {then.step} batches of `train` "
+                "are not those that were trained on. Let it draw from the global generators only, or give it "
+                f"`state_dict` and `load_state_dict`; or resume from an epoch's end, or {FROM_THE_WEIGHTS}."
+            )
+
+    def bookmarks(self, epoch: int, batch: int) -> list[Bookmark]:
+        return all_gather(self.bookmark(epoch, batch), self.shard.world)
+
+    def bookmark(self, epoch: int, batch: int) -> Bookmark:
+        source = self.source
+        if source.start is None:
+            return super().bookmark(epoch, batch)
+        start = source.state_at_start(epoch if self.epoch(epoch).redraw else 0)
+        mark = source.marks.get(batch) if batch else None
+        stream = {"layout": self.layout(), "start": start, "mark": mark and mark._asdict()}
+        return {**super().bookmark(epoch, batch), "stream": pack_state(stream)}
+
+    def go_to(self, epoch: int, batch: int, bookmarks: Sequence[Bookmark]) -> None:
+        super().go_to(epoch, batch, bookmarks)
+        source, sharded = self.source, self._readers < self.shard.world
+        start, mark = source.stream.initial_state, None
+        if saved := bookmarks and bookmarks[self.shard.rank % len(bookmarks) if sharded else 0].get("stream"):
+            saved, layout = unpack_state(saved), self.layout()
+            if source.stream.stateful and saved["layout"]["shards"] != layout["shards"]:
+                raise ValueError(
+                    f"DataModule: `train` has saved the states of {saved['layout']['shards']} shards, and "
+                    f"now has {layout['shards']}. Resume on as many processes, or {FROM_THE_WEIGHTS}."
+                )
+            if saved["layout"].get("data size") == layout.get("data size"):  # Other data starts afresh.
+                mark = saved["mark"] and Mark(**saved["mark"])
+                start, mark = (mark.state, None) if mark and not batch else (saved["start"], mark)
+        source.start, source.marks = (epoch, start), {mark.step: mark} if mark else {0: Mark(start)}
 
 
 class SizedIterableLoader(IterableLoader):
     """An IterableLoader whose source knows its length."""
 
     def __len__(self) -> int:
-        return -(-len(self.source.given) // ((self._group or 1) * self.shard.world))
+        readers = self._readers
+        return self.batching.steps(self.source.longest or self.source.stream.size() or 0, readers)
 
     def layout(self) -> dict[str, Any]:
-        return {"data size": len(self.source.given), **super().layout()}
+        return {**super().layout(), "data size": self.source.longest or self.source.stream.size()}

@@ -1,66 +1,45 @@
-"""The base of the data modules' loaders. An epoch is a pure function of seed, number and process."""
+"""The base of the data modules' loaders: where a pass starts, and how it is found again after a resume."""
 
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence, Sized
+from types import SimpleNamespace
+from typing import Any, Protocol
 
+import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
 
-from ..._internal.distributed import own_rank, world_size
-from ..._internal.pickling import ByValue
 from ..._internal.rng import derive_seed
 from ..._internal.seekable import Bookmark
+from ..._internal.splits import Fingerprint
+from .epoch import FORMAT, Batches, Epoch, Pass, Resume, Shard, shard_of
+from .pool import pinned
+from .source import Closables, Source
+from .workers import Workers
 
 Position = tuple[int, int]
-"""The number of an epoch, and of a batch in it."""
+"""The numbers of an epoch and of a batch in it."""
 
-
-class Shard(NamedTuple):
-    """One process among all that train together."""
-
-    rank: int
-    world: int
-
-    def share(self, count: int) -> slice:
-        """Return this process's run of `count` items. Runs follow one another and differ by one at most."""
-        each, spare = divmod(count, self.world)
-        start = self.rank * each + min(self.rank, spare)
-        return slice(start, start + each + (self.rank < spare))
-
-
-class Closables(weakref.WeakSet[Any]):
-    """Passes or loaders that may have workers. A copy in another process is empty."""
-
-    def close(self) -> None:
-        """Close those that still exist."""
-        for each in list(self):
-            each.close()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Closables, ()
-
-
-class Source:
-    """One dataset of a stage, with all that its successive loaders share."""
-
-    def __init__(self, stage: str, given: Any) -> None:
-        self.stage, self.given = stage, given
-        self.passes = 0  # Those made without a Trainer.
-
-    def __getstate__(self) -> object:
-        return ByValue(vars(self))
+FROM_THE_WEIGHTS = (
+    "start from the weights alone: build the engine with `load_from_checkpoint(path, network=..., "
+    "criterion=...)` and fit without `ckpt_path`"
+)
 
 
 class Owner(Protocol):
-    """What a loader needs of its data module."""
+    """What a loader needs of its data module; EpochDataModule documents it."""
 
     trainer: Trainer | None
     seed: int
     shuffle: bool
     num_workers: int
-    resuming: int
+    pin_memory: bool
+    persistent_workers: bool
+    resumed_from: Resume | None
+
+    def restore_seed(self, seed: int) -> None: ...
+
+    def compare_processes(self, *more: Source) -> None: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -74,68 +53,184 @@ class EpochLoader(ABC):
         self.module, self.source = module, source
         self.training = source.stage == "train"
         self.shuffle = self.training and module.shuffle
+        self.batch_sampler: Any = None
         self._sought: Position | None = None
-        self._open = Closables()
+        self._open, self._workers = Closables(), Closables()
 
     @abstractmethod
-    def batches(self, epoch: int, start: int) -> Generator[Any, None, None]:
-        """Yield this process's batches of an epoch from number `start` on."""
+    def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
+        """Yield this process's batches from number `start` on. `main` is true if training follows them."""
 
     @abstractmethod
     def layout(self) -> dict[str, Any]:
         """Return the settings that must stay the same for a position in an epoch to keep its meaning."""
 
-    @abstractmethod
     def is_filler(self, batch_idx: int) -> bool:
         """Return whether a batch only keeps this process in step with others, and must not be counted."""
+        return self.source.first_filler is not None and batch_idx >= self.source.first_filler
 
-    @property
-    def seed(self) -> int:
-        """The seed of this stage's order and random transforms."""
-        return derive_seed(self.module.seed, self.source.stage)
+    def new_workers(self, start: Callable[[Epoch], Callable[[int], Any]], count: int) -> Workers[Epoch, Any]:
+        """Return workers that end with this loader's `close`."""
+        workers = Workers(
+            start, count, persistent=self.module.persistent_workers, pin_memory=self.module.pin_memory
+        )
+        self._workers.add(workers)
+        return workers
+
+    def pinned(self, batch: Any) -> Any:
+        """Return a batch that was put together in this process, in pinned memory if that was asked for."""
+        return pinned(batch) if self.module.pin_memory and torch.cuda.is_available() else batch
+
+    def note_indices(self, batch_idx: int, indices: list[int]) -> None:
+        """Tell prediction writers which samples the latest batch has."""
+        self.batch_sampler = _IndexBatchSamplerWrapper(SimpleNamespace())  # type: ignore[arg-type]
+        self.batch_sampler.seen_batch_indices = {batch_idx: indices}
+
+    def split_fingerprints(self) -> list[Fingerprint]:
+        """Return a fingerprint of each split behind the data."""
+        return self.source.fingerprints
 
     @property
     def shard(self) -> Shard:
         """This process among those that share the data."""
+        return shard_of(self.module.trainer)
+
+    @property
+    def running_trainer(self) -> Trainer | None:
+        """The Trainer, while it is at work."""
         trainer = self.module.trainer
-        return Shard(trainer.global_rank, trainer.world_size) if trainer else Shard(own_rank(), world_size())
+        return trainer if trainer and trainer.state.stage else None
+
+    def epoch(self, number: int) -> Epoch:
+        """Describe an epoch that begins now."""
+        trainer, seed = self.running_trainer, derive_seed(self.module.seed, self.source.stage)
+        varies = self.training and not (trainer and trainer.overfit_batches)
+        return Epoch(number, seed, self.shard, self.shuffle and varies, varies, self.source.stack())
 
     def attach(self, trainer: Trainer) -> None:
         """Learn the Trainer, which a loader that was passed without its data module does not know."""
         self.module.trainer = trainer
+        self.module.compare_processes(self.source)
+
+    def meet_processes(self) -> None:  # noqa: B027
+        """Settle what more the processes must agree on. All call this together, once for a dataset."""
+
+    def __iter__(self) -> Pass:
+        resume, trainer, sought = self.module.resumed_from, self.running_trainer, self._sought
+        self._sought = None
+        # The Trainer opens its own pass as soon as it holds a loader, so before any hook can open one.
+        resumes = self.training and (trainer is None or trainer.train_dataloader is not None)
+        if resumes and resume and not resume.claimed:
+            resume.claimed = True
+            self._restore(resume.bookmarks)
+            opened = Pass(lambda walk: self._begin(walk, self._resume(resume)))
+        else:
+            opened = Pass(lambda walk: self._begin(walk, sought))
+        if sought and sought[1]:
+            self._follow(opened, *sought)
+        self._open.add(opened)
+        return opened
+
+    def _begin(self, walk: Pass, sought: Position | None) -> Batches:
+        source, trainer = self.source, self.running_trainer
+        if trainer and source.resized():
+            raise ValueError(
+                f"`{source.stage}` no longer has {source.size} samples, but the Trainer has counted its "
+                "batches already; give the Trainer reload_dataloaders_every_n_epochs=1, and resize the data "
+                "in `on_end_epoch`."
+            )
+        if not self.training:
+            return self.batches(self.epoch(0), 0, main=False)
+        number, start = sought or (trainer.current_epoch if trainer else source.passes, 0)
+        if not trainer:
+            source.passes = number + 1
+        epoch = source.begun[0] if start and source.begun else self.epoch(number)
+        # A second pass over the epoch in progress is a user's, in a hook.
+        if main := bool(sought) or all(other.epoch != number for other in source.main_pass):
+            self._follow(walk, number, start)
+            source.begun = epoch, self._layout()
+        return self.batches(epoch, start, main)
+
+    def _follow(self, walk: Pass, epoch: int, start: int) -> None:
+        walk.epoch, walk.batch = epoch, start
+        self.source.main_pass = Closables([walk])
+
+    def _layout(self) -> dict[str, Any]:
+        return {"seed": self.module.seed, "shuffle": self.shuffle, **self.layout()}
+
+    def position(self) -> Position:
+        """Return the numbers of the epoch and of the batch with which training goes on."""
+        if trainer := self.module.trainer:
+            progress, begun = trainer.fit_loop.epoch_loop.batch_progress, self.source.begun
+            if begun is None or (
+                progress.is_last_batch and progress.current.processed == progress.current.ready
+            ):
+                return trainer.fit_loop.epoch_progress.current.started, 0
+            return begun[0].number, progress.current.processed
+        for walk in self.source.main_pass:
+            if isinstance(self, Sized) and walk.batch < len(self):
+                return walk.epoch, walk.batch
+        return self.source.passes, 0
+
+    def bookmarks(self, epoch: int, batch: int) -> list[Bookmark]:
+        """Return the bookmarks of all processes, or one if they are all alike."""
+        return [self.bookmark(epoch, batch)]
 
     def bookmark(self, epoch: int, batch: int) -> Bookmark:
-        """Return nothing more than the position, of which an epoch is a pure function."""
-        return {}
+        """Return what this process needs to go on with batch number `batch` of an epoch."""
+        saved = {"format": FORMAT, "seed": self.module.seed, "stack": self.source.stack()}
+        if batch and self.source.begun:
+            begun, layout = self.source.begun
+            saved |= {"format": begun.format, "epoch's stack": begun.stack, "layout": layout}
+        return saved
 
     def seek(self, epoch: int, batch: int, bookmarks: Sequence[Bookmark]) -> None:
-        """Make the next pass start with batch number `batch` of an epoch."""
-        self._sought, self.module.resuming = (epoch, batch), 0
+        """Make the next pass start with batch number `batch` of an epoch.
 
-    def __iter__(self) -> Generator[Any, None, None]:
-        sought, self._sought, trainer = self._sought, None, self.module.trainer
-        # The Trainer opens its own pass as soon as it holds the loader, so before any hook can.
-        resumes = bool(
-            self.training and self.module.resuming and trainer and trainer.train_dataloader is not None
-        )
-        if resumes:
-            self.module.resuming -= 2 if hasattr(self, "__len__") else 1
-        batches = self._pass(partial(self._start, resumes) if sought is None else lambda: sought)
-        self._open.add(batches)
-        return batches
+        Raises:
+            ValueError: If that is inside the epoch, and the data is now laid out in another way.
+        """
+        if resume := self.module.resumed_from:
+            bookmarks, resume.claimed, resume.sought = bookmarks or resume.bookmarks, True, True
+        self._restore(bookmarks)
+        self.go_to(epoch, batch, bookmarks)
+        self._sought = epoch, batch
 
-    def _pass(self, start: Callable[[], Position]) -> Generator[Any, None, None]:
-        # Lightning calls iter() before its counters are final, but this body runs only at next().
-        yield from self.batches(*start())
+    def _own(self, bookmarks: Sequence[Bookmark]) -> Bookmark:
+        return bookmarks[self.shard.rank % len(bookmarks)] if bookmarks else {"format": 1}
 
-    def _start(self, resumes: bool) -> Position:
-        trainer = self.module.trainer
-        if not self.training:
-            return 0, 0
-        if trainer and trainer.state.fn == "fit" and trainer.state.stage:
-            return trainer.current_epoch, trainer.fit_loop.batch_idx + 1 if resumes else 0
-        self.source.passes += 1
-        return self.source.passes - 1, 0
+    def _restore(self, bookmarks: Sequence[Bookmark]) -> None:
+        """Put back the seed and the dataset's draws, before any hook can draw again."""
+        saved = self._own(bookmarks)
+        self.module.restore_seed(saved.get("seed", self.module.seed))
+        self.source.restore_stack(saved.get("stack", []))
+
+    def go_to(self, epoch: int, batch: int, bookmarks: Sequence[Bookmark]) -> None:
+        """Take up the epoch that `seek` names, if it has begun."""
+        if batch == 0:
+            return
+        saved = self._own(bookmarks)
+        then, now = saved.get("layout", {}), self._layout()
+        if changes := [
+            f"{key} was {then[key]} and is {now.get(key)}" for key in then if then[key] != now.get(key)
+        ]:
+            raise ValueError(
+                f"{type(self.module).__name__}: cannot resume inside an epoch, since {'; '.join(changes)}. "
+                f"Restore these settings, resume from an epoch's end, or {FROM_THE_WEIGHTS}."
+            )
+        begun = self.epoch(epoch)._replace(stack=saved.get("epoch's stack", []), format=saved["format"])
+        self.source.begun = begun, now
+
+    def _resume(self, resume: Resume) -> Position:
+        """Seek for a LightningModule that does not. Lightning's counters rule, since it goes on from them."""
+        trainer, position = self.running_trainer, resume.position or (0, 0)
+        # Without a length, the first batch is fetched before the counters are final.
+        if trainer and (resume.position is None or isinstance(self, Sized)):
+            batch = trainer.fit_loop.batch_idx + 1
+            position = position if 0 < batch == position[1] else (trainer.current_epoch, batch)
+        self.go_to(*position, resume.bookmarks)
+        resume.sought = True
+        return position
 
     def state_dict(self) -> dict[str, Any]:
         """Return the module's state, for a loader that was passed to `fit` without its module."""
@@ -146,5 +241,7 @@ class EpochLoader(ABC):
         self.module.load_state_dict(state_dict)
 
     def close(self) -> None:
-        """End the unfinished passes, and their workers."""
+        """End the unfinished passes, and all workers."""
         self._open.close()
+        self._workers.close()
+        self.source.main_pass.clear()

@@ -8,15 +8,23 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from ..._internal.distributed import all_gather
+from ..._internal.distributed import all_gather, in_process_group
 from ..._internal.pickling import ByValue
+from ..._internal.splits import Fingerprint, check_splits, record_splits
 from ..indices import check_count
-from .loader import Closables, EpochLoader, Source
-
-FORMAT = 1
-"""The version of a data module's part of a checkpoint."""
+from .epoch import FORMAT, Resume, shard_of
+from .loader import EpochLoader
+from .source import Closables, Source
 
 STAGES = ("train", "val", "test", "predict")
+
+# The stages whose splits matter to each of the Trainer's methods.
+_SCORED: dict[Any, tuple[str, ...]] = {
+    "fit": STAGES[:3],
+    "validate": ("val",),
+    "test": ("test",),
+    "predict": (),
+}
 
 Loaders = EpochLoader | dict[str, EpochLoader]
 
@@ -33,6 +41,7 @@ class EpochDataModule(LightningDataModule):
     Attributes:
         train: The training data, or None. A subclass may set it, and `val`, `test` and `predict`, in `setup`.
         seed: The seed given, or else torch's own, as `seed_everything` sets it.
+        resumed_from: Where the training data stood in the checkpoint that a `fit` has loaded.
     """
 
     train: Any = None
@@ -40,12 +49,15 @@ class EpochDataModule(LightningDataModule):
     test: Any = None
     predict: Any = None
 
-    def __init__(self, *, shuffle: bool, num_workers: int, seed: int | None) -> None:
+    def __init__(
+        self, shuffle: bool, num_workers: int, persistent_workers: bool, pin_memory: bool, seed: int | None
+    ) -> None:
         super().__init__()
-        self.shuffle = shuffle
-        self.num_workers = self.count("num_workers", num_workers, least=0)
+        self.shuffle, self.pin_memory, self.persistent_workers = shuffle, pin_memory, persistent_workers
+        self.num_workers = check_count(type(self).__name__, "num_workers", num_workers)
         self.seed, self._seed_given = torch.initial_seed() if seed is None else int(seed), seed is not None
-        self.resuming = 0
+        self.resumed_from: Resume | None = None
+        self._earlier_splits: list[Fingerprint] = []
         self._sources: dict[str, dict[str, Source]] = {}
         self._loaders = Closables()
 
@@ -54,15 +66,6 @@ class EpochDataModule(LightningDataModule):
 
     def _new_loader(self, source: Any) -> EpochLoader:
         raise NotImplementedError
-
-    def count(self, name: str, value: Any, least: int = 1) -> int:
-        """Check an argument that counts something."""
-        return check_count(type(self).__name__, name, value, least)
-
-    @property
-    def feeds(self) -> dict[str, dict[str, Source]]:
-        """The sources by stage and name."""
-        return {stage: self._sources_of(stage) for stage in STAGES}
 
     def _named(self, stage: str) -> Mapping[Any, Any]:
         """Return a stage's datasets by name; a single one has the empty name."""
@@ -79,17 +82,26 @@ class EpochDataModule(LightningDataModule):
     def _sources_of(self, stage: str) -> dict[str, Source]:
         known, sources = self._sources.get(stage, {}), {}
         for key, given in self._named(stage).items():
-            same = (name := str(key)) in known and known[name].given is given
+            same = (name := str(key)) in known and known[name].given is given and not known[name].resized()
             sources[name] = known[name] if same else self._new_source(stage, name, given)
         self._sources[stage] = sources
         return sources
 
+    def _all_sources(self, *stages: str) -> list[Source]:
+        return [source for stage in stages for source in self._sources_of(stage).values()]
+
+    def _fingerprints(self, *stages: str) -> list[Fingerprint]:
+        return [each for source in self._all_sources(*stages) for each in source.fingerprints]
+
     def _loaders_of(self, stage: str) -> Loaders:
+        self.compare_processes()
         loaders = {name: self._new_loader(source) for name, source in self._sources_of(stage).items()}
         if not loaders:
-            raise ValueError(f"{type(self).__name__} has no {stage} data; pass `{stage}=` when you build it.")
+            raise ValueError(
+                f"{type(self).__name__} has no {stage} data; pass `{stage}=` when you build it, or set "
+                f"`self.{stage}` in `setup`."
+            )
         self._loaders.update(loaders.values())
-        self.seed = all_gather(self.seed, next(iter(loaders.values())).shard.world)[0]
         return loaders.get("", loaders)
 
     def train_dataloader(self) -> Any:
@@ -121,38 +133,78 @@ class EpochDataModule(LightningDataModule):
         """Return the prediction loader, or a mapping of them by name."""
         return self._loaders_of("predict")
 
-    def _layout(self) -> dict[str, Any]:
-        return {"shuffle": self.shuffle, **self._new_loader(self._sources_of("train")[""]).layout()}
+    def compare_processes(self, *more: Source) -> None:
+        """Take the first process's seed and draws, and refuse data that differs between the processes.
+
+        They exchange something only the first time that they see a dataset, so that later one of them can
+        ask for a loader alone.
+        """
+        world = shard_of(self.trainer).world
+        if world == 1 or not in_process_group():
+            return
+        sources = [each for each in dict.fromkeys([*self._all_sources(*STAGES), *more]) if not each.agreed]
+        if not sources:
+            return
+        splits = [each for source in sources for each in source.fingerprints]
+        (self.seed, splits, stacks), *others = all_gather(
+            (self.seed, splits, [each.stack() for each in sources]), world
+        )
+        for _, other_splits, _ in others:
+            check_splits(splits, other_splits, whose="process 0's")
+        for source, stack in zip(sources, stacks, strict=True):
+            source.adopt(stack)
+        members = all_gather([source.members() for source in sources], world)
+        for source, *kinds in zip(sources, *members, strict=True):
+            if len(set(kinds)) > 1:
+                raise ValueError(
+                    f"{type(self).__name__}: `{source.stage}` has other samples, or another order, on "
+                    "another process. Give every process all the data, with the same seeds; the module "
+                    "shares it out."
+                )
+            source.agreed = True
+            self._new_loader(source).meet_processes()
+
+    def restore_seed(self, seed: int) -> None:
+        """Take a checkpoint's seed, unless one was given."""
+        if not self._seed_given:
+            self.seed = seed
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the seed, and the layout of the epoch that the Trainer's position refers to."""
-        untrained = self.train is None or (self.trainer and self.trainer.fit_loop.total_batch_idx < 0)
-        return {"format": FORMAT, "seed": self.seed, "layout": {} if untrained else self._layout()}
+        """Return the seed, the splits behind the data, and the position of training."""
+        splits = record_splits(self._fingerprints("train"), self._fingerprints("val", "test"))
+        splits += [each for each in self._earlier_splits if each not in splits]
+        state = {"format": FORMAT, "seed": self.seed, "splits": splits, "position": None, "bookmarks": []}
+        for source in self._all_sources("train"):
+            if (resume := self.resumed_from) is None or resume.sought:
+                position = (loader := self._new_loader(source)).position()
+                resume = Resume(position, loader.bookmarks(*position))
+            state |= {"stack": source.first_stack, "position": resume.position, "bookmarks": resume.bookmarks}
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take the checkpoint's seed; when training resumes, refuse data that is laid out differently."""
+        """Take a checkpoint's seed and position.
+
+        Raises:
+            ValueError: If the data holds a part of another split than the checkpoint was trained on.
+        """
         if state_dict["format"] > FORMAT:
             raise ValueError(
                 f"The checkpoint's data state has format {state_dict['format']}, and this release reads up "
                 f"to {FORMAT}; upgrade tn-lightning."
             )
-        if not self._seed_given:
-            self.seed = state_dict["seed"]
-        if not state_dict["layout"] or (self.trainer and self.trainer.state.fn != "fit"):
-            return
-        self.resuming = 2
-        then, now = (
-            {"seed": state_dict["seed"], **state_dict["layout"]},
-            {"seed": self.seed, **self._layout()},
-        )
-        if changes := [
-            f"{key} was {then[key]} and is {now.get(key)}" for key in then if then[key] != now.get(key)
-        ]:
-            raise ValueError(
-                f"{type(self).__name__}: cannot resume, since {'; '.join(changes)}. Restore these settings, "
-                "or start from the weights alone: build the engine with `load_from_checkpoint(path, "
-                "network=..., criterion=...)` and fit without `ckpt_path`."
-            )
+        if state_dict["format"] == 1:
+            layout = {"seed": state_dict["seed"], **state_dict["layout"]}
+            bookmark = {"format": 1, "seed": state_dict["seed"], "layout": layout}
+            state_dict = state_dict | {"splits": [], "position": None, "bookmarks": [bookmark]}
+        task = self.trainer.state.fn if self.trainer and self.trainer.state.stage else "fit"
+        if state_dict["splits"]:
+            check_splits(state_dict["splits"], self._fingerprints(*_SCORED[task]))
+        self.restore_seed(state_dict["seed"])
+        if task == "fit":
+            for source in self._all_sources("train") if "stack" in state_dict else ():
+                source.adopt(state_dict["stack"])
+            self._earlier_splits = state_dict["splits"]
+            self.resumed_from = Resume(state_dict["position"], state_dict["bookmarks"])
 
     def teardown(self, stage: str) -> None:
         """End the passes that the Trainer left unfinished, and their workers."""

@@ -1,0 +1,196 @@
+"""Reading a user's iterator so that each pass can be repeated, and none disturbs another."""
+
+import copy
+from collections.abc import Iterator, Sized
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
+
+from ..._internal.rng import derive_seed, seeded
+from ..._internal.tree import children, map_leaves
+from .epoch import Epoch
+from .iterator import DatasetIterator
+
+_NUMPY = "numpy.ndarray"
+
+
+class Stream:
+    """An iterable whose state can be read and set: by its own methods, or as a DataLoader's generators.
+
+    Attributes:
+        stateful: Whether it has `state_dict` and `load_state_dict`.
+        batched: Whether each item is taken for a batch.
+        reader: Stands for the Cursor that has read last.
+    """
+
+    def __init__(self, given: Any) -> None:
+        self.given = given
+        self.stateful = hasattr(given, "state_dict") and hasattr(given, "load_state_dict")
+        self.batched = (
+            given.batched if isinstance(given, DatasetIterator) else not isinstance(given, IterableDataset)
+        )
+        self.reader: object = None
+        batch_sampler = getattr(given, "batch_sampler", None)
+        samplers = [getattr(given, "sampler", None), batch_sampler, getattr(batch_sampler, "sampler", None)]
+        self._samplers = [each for each in samplers if each is not None]
+
+    @property
+    def has_distributed_sampler(self) -> bool:
+        """Whether it is known to give each process its own share."""
+        return any(isinstance(each, DistributedSampler) and each.num_replicas > 1 for each in self._samplers)
+
+    @property
+    def has_known_order(self) -> bool:
+        """Whether its order is known to follow from the seed and the state, whatever its samples draw."""
+        given = self.given
+        if (
+            isinstance(given, DataLoader)
+            and given.in_order
+            and not isinstance(given.dataset, IterableDataset)
+        ):
+            return all(type(each).__module__.startswith("torch.utils.data.") for each in self._samplers)
+        return isinstance(given, DatasetIterator)
+
+    def size(self) -> int | None:
+        """Return the number of items, if it tells."""
+        try:
+            return len(self._for_a_pass())
+        except (TypeError, NotImplementedError):
+            return None
+
+    @cached_property
+    def initial_state(self) -> Any:
+        """The state from before the first pass."""
+        with seeded(0):
+            return self.state()
+
+    def state(self) -> Any:
+        """Return a copy of the state."""
+        if self.stateful:
+            return copy.deepcopy(self.given.state_dict())
+        return [each.get_state() for each in self._generators]
+
+    def restore(self, state: Any) -> None:
+        """Put back what `state` returned."""
+        if self.stateful:
+            self.given.load_state_dict(copy.deepcopy(state))
+            return
+        for generator, saved in zip(self._generators, state, strict=False):
+            generator.set_state(saved)
+
+    @cached_property
+    def _generators(self) -> list[torch.Generator]:
+        owners = [self.given, *self._samplers] if isinstance(self.given, DataLoader) else []
+        found = (getattr(owner, "generator", None) for owner in owners)
+        return list(dict.fromkeys(each for each in found if isinstance(each, torch.Generator)))
+
+    def open(self, epoch: Epoch) -> Iterator[Any]:
+        """Begin to iterate, from the present state."""
+        if isinstance(self.given, DatasetIterator):
+            return self.given.iter_epoch(epoch.number, epoch.seed)
+        for each in (self.given, getattr(self.given, "dataset", None), *self._samplers):
+            if hasattr(each, "set_epoch"):
+                each.set_epoch(epoch.number)
+        return iter(self._for_a_pass())
+
+    def _for_a_pass(self) -> Any:
+        if self.stateful or not isinstance(self.given, DataLoader):
+            return self.given
+        # Persistent workers would carry their random state from pass to pass, so each pass has a copy.
+        loader = copy.copy(self.given)
+        if (
+            type(batches := loader.batch_sampler) is BatchSampler
+            and type(batches.sampler) is DistributedSampler
+        ):
+            vars(loader)["batch_sampler"] = BatchSampler(
+                _unpadded(batches.sampler), batches.batch_size, batches.drop_last
+            )
+        return loader
+
+
+def _unpadded(sampler: DistributedSampler[Any]) -> DistributedSampler[Any]:
+    """Return a copy that repeats no sample to even out the processes; fillers do that."""
+    assert isinstance(sampler.dataset, Sized)
+    sampler = copy.copy(sampler)
+    sampler.total_size = min(sampler.total_size, len(sampler.dataset))
+    sampler.num_samples = len(range(sampler.rank, sampler.total_size, sampler.num_replicas))
+    return sampler
+
+
+class Mark(NamedTuple):
+    """A stream between two steps of an epoch.
+
+    Attributes:
+        state: What `Stream.state` returned.
+        step: The number of steps so far.
+        checksum: The sum of their items' checksums.
+        ended: Whether the stream has run out.
+    """
+
+    state: Any
+    step: int = 0
+    checksum: int = 0
+    ended: bool = False
+
+
+class Cursor:
+    """One pass over a stream. The global generators are seeded for each step, and put back after it."""
+
+    def __init__(self, stream: Stream, epoch: Epoch, mark: Mark) -> None:
+        self.stream, self.epoch, self.mark = stream, epoch, mark
+        self._items: Iterator[Any] | None = None
+        self._token = object()
+
+    def take(self, count: int) -> list[Any]:
+        """Return the items of the next step, which are fewer at the end."""
+        (state, step, checksum, ended), taken = self.mark, []
+        if count and not ended:
+            with seeded(derive_seed(self.epoch.order_seed(), step) if step else self.epoch.order_seed()):
+                taken = self._read(count)
+                state, ended = self.stream.state(), len(taken) < count
+        self.mark = Mark(state, step + 1, checksum, ended)
+        return taken
+
+    def _read(self, count: int) -> list[Any]:
+        stream = self.stream
+        if stream.reader is not self._token:
+            stream.reader = self._token
+            stream.restore(self.mark.state)
+            self._items = None if stream.stateful else self._items
+        if self._items is None:
+            self._items = stream.open(self.epoch)
+        taken = list(islice(self._items, count))
+        # An epoch starts from the state in which the last one stopped. If that is its end, some streams
+        # start again when they are opened once more, and the others when they get their first state back.
+        for rewind in (False, True):
+            if not taken and stream.stateful and self.mark.step == 0:
+                if rewind:
+                    stream.restore(stream.initial_state)
+                self._items = stream.open(self.epoch)
+                taken = list(islice(self._items, count))
+        return taken
+
+
+def pack_state(state: Any) -> Any:
+    """Return a state with primitives for its NumPy values, which a checkpoint cannot hold."""
+
+    def pack(leaf: Any) -> Any:
+        return (_NUMPY, leaf.tolist(), leaf.dtype.str) if isinstance(leaf, np.ndarray | np.generic) else leaf
+
+    return map_leaves(pack, state)
+
+
+def unpack_state(state: Any) -> Any:
+    """Undo `pack_state`."""
+
+    def packed(value: Any) -> bool:
+        return type(value) is tuple and len(value) == 3 and isinstance(value[0], str) and value[0] == _NUMPY
+
+    def unpack(leaf: Any) -> Any:
+        return np.array(*leaf[1:])[()] if packed(leaf) else leaf
+
+    return map_leaves(unpack, state, lambda value: None if packed(value) else children(value))
