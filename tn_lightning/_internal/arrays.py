@@ -74,6 +74,3 @@ def _has_masked_entry(values: Any) -> bool:
         return np.ma.isMaskedArray(values) and np.ma.is_masked(values)
     suspect = any(issubclass(kind, np.ma.MaskedArray | list | tuple) for kind in set(map(type, values)))
     return suspect and any(map(_has_masked_entry, values))
-
-
-to_tensor = as_tensor

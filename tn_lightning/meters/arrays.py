@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 
 Array: TypeAlias = Any
 """A NumPy array or a CUDA tensor; where it holds one value, also a number."""
@@ -27,7 +27,7 @@ def library(array: Array) -> Any:
 
 def moved(array: Array, device: torch.device, copy: bool = False) -> Tensor:
     """Return an array as a tensor on a device. Only CUDA can safely copy without waiting."""
-    return to_tensor(array).to(device, copy=copy, non_blocking=device.type == "cuda")
+    return as_tensor(array).to(device, copy=copy, non_blocking=device.type == "cuda")
 
 
 def together(arrays: Sequence[Array]) -> Sequence[Array]:
@@ -87,7 +87,7 @@ def dot(first: Array, second: Array) -> Array:
     """Multiply two float64 vectors. On long ones, NumPy's BLAS would wake threads to compete with torch's."""
     if isinstance(first, Tensor) or len(first) <= 10_000:
         return first.dot(second)
-    return np.float64(to_tensor(first).dot(to_tensor(second)))
+    return np.float64(as_tensor(first).dot(as_tensor(second)))
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -98,7 +98,7 @@ def ratio(top: Array, bottom: Array) -> Array:
 def quotient(top: Array, bottom: Array) -> Array:
     """Divide two single values in float64, where `top` is 0 if `bottom` is. The result is then NaN."""
     if isinstance(top, Tensor) or isinstance(bottom, Tensor):
-        return to_tensor(top).double() / bottom
+        return as_tensor(top).double() / bottom
     return top / bottom if bottom else math.nan
 
 

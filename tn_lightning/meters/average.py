@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .arrays import Array, cast, dot, library, stack
 from .base import Meter
 from .inputs import LARGEST, Values
@@ -55,11 +55,11 @@ class AverageValueMeter(_MomentMeter):
 
     def update(self, value: Values, n: Values = 1) -> None:
         """Take in a value or an array of values, with one weight `n` for each, or an array of weights."""
-        plain = isinstance(n, (int, float)) and 0 <= n <= LARGEST
-        if plain and (number := _number(value)) is not None:
-            group = np.array((n, number, 0.0))
-        elif plain:
-            group = stack(_summarise(float(n), cast(self._inputs.read(value)[0], "float64")))
+        if isinstance(n, (int, float)) and 0 <= n <= LARGEST:
+            if (number := _number(value)) is not None:
+                group = np.array((n, number, 0.0))
+            else:
+                group = stack(_summarise(float(n), cast(self._inputs.read(value)[0], "float64")))
         else:
             values, weights = self._inputs.read(value, n)
             if (
@@ -77,7 +77,7 @@ class AverageValueMeter(_MomentMeter):
             self.groups = [stack(self._folded())]
 
     def _folded(self) -> tuple[Tensor, Tensor, Tensor]:
-        weights, means, squares = to_tensor(stack(self._states["groups"] or [np.zeros(3)])).T
+        weights, means, squares = as_tensor(stack(self._states["groups"] or [np.zeros(3)])).T
         weight, mean, between = _summarise(weights, means)
         return weight, mean, between + squares.where(weights > 0, 0).sum()
 

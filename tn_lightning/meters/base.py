@@ -3,17 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 import torch
-from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torchmetrics import Metric
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor, is_numeric
 from .._internal.distributed import own_rank
-from .._internal.tree import map_tensors
+from .._internal.tree import map_leaves, map_tensors
 from . import format1, merging
 from .arrays import moved
 from .inputs import Inputs
@@ -111,7 +110,7 @@ class Meter(Metric):
                 above 0, so such a tensor turns `full_state_update` on.
             persistent: Whether `state_dict` holds it.
         """
-        empty = [*default] if isinstance(default, list) else to_tensor(default).clone()
+        empty = [*default] if isinstance(default, list) else as_tensor(default).clone()
         self._empty[name] = default if self._built_in and not isinstance(default, list) else empty
         self._states[name] = None
         super().add_state(name, empty, dist_reduce_fx)
@@ -144,7 +143,7 @@ class Meter(Metric):
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> Plot:
         """Draw the result, or the results given as `val`, and return matplotlib's figure and axes."""
-        return self._plot(val, ax)
+        return cast(Plot, self._plot(val, ax))
 
     def sync(
         self,
@@ -207,7 +206,7 @@ class Meter(Metric):
             return super().__getattr__(name)
         # Built-in meters add up numbers and NumPy arrays, at a fraction of the cost, until someone looks.
         if self._built_in and isinstance(states[name], list):
-            states[name][:] = map(to_tensor, states[name])
+            states[name][:] = map(as_tensor, states[name])
         elif self._built_in and not isinstance(states[name], Tensor):
             with torch.inference_mode(False):
                 states[name] = moved(states[name], self._home)
@@ -316,8 +315,8 @@ class Meter(Metric):
 
     def _tensors(self, result: Any) -> Any:
         """Return a result with its numbers and arrays as tensors on the meter's device."""
-        leaves = Tensor, np.ndarray, np.generic, float, int
-        return apply_to_collection(result, leaves, moved, self._home, copy=not self._built_in)
+        copy = not self._built_in
+        return map_leaves(lambda leaf: moved(leaf, self._home, copy) if is_numeric(leaf) else leaf, result)
 
     @property
     def _forward_cache(self) -> Any:
@@ -338,7 +337,9 @@ class Meter(Metric):
         return torch.device("cpu") if self.device.type == "mps" else self.device  # MPS lacks float64.
 
     def _fresh(self, device: torch.device | None = None) -> State:
-        states = {name: [] if isinstance(empty, list) else empty for name, empty in self._empty.items()}
+        states: State = {
+            name: [] if isinstance(empty, list) else empty for name, empty in self._empty.items()
+        }
         for name, empty in states.items():
             if isinstance(empty, Tensor):
                 with torch.inference_mode(False):  # A state must stay writable after a validation run.
@@ -371,7 +372,9 @@ class Meter(Metric):
 
     def _settings(self) -> State:
         settings = {name: getattr(self, name) for name in self.settings}
-        return apply_to_collection(settings, (Tensor, np.ndarray, np.generic), lambda array: array.tolist())
+        return map_leaves(
+            lambda x: x.tolist() if isinstance(x, Tensor | np.ndarray | np.generic) else x, settings
+        )
 
     def _merged(self, snapshots: Sequence[State], final: bool) -> State:
         """Return the attributes of a meter that has seen it all. If `final`, it gets no more updates."""

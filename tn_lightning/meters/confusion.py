@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .arrays import Array, blocks, cast, concatenate, floating, is_float, largest, library, pick, ratio
 from .base import Meter
 from .classes import ClassMeter
@@ -163,11 +163,11 @@ class MultiLabelConfusionMeter(_MatrixMeter):
             raise self._wrong_width(scores)
         labels = self._inputs.binary(labels.reshape(-1, self.k))[0]
         chosen = _choose(self._inputs.scores(scores.reshape(-1, self.k), labels), labels)
-        wrong, missed = chosen & ~labels, to_tensor(labels & ~chosen).T.double()
+        wrong, missed = chosen & ~labels, as_tensor(labels & ~chosen).T.double()
         # On the host, a sparse product costs in proportion to the misses.
         missed = missed if isinstance(labels, Tensor) else missed.to_sparse()
-        matrix = missed @ to_tensor(ratio(wrong, wrong.sum(1)[:, None]))
-        matrix.diagonal().add_(to_tensor((labels & chosen).sum(0)))
+        matrix = missed @ as_tensor(ratio(wrong, wrong.sum(1)[:, None]))
+        matrix.diagonal().add_(as_tensor((labels & chosen).sum(0)))
         self._accumulate({"matrix": matrix})
 
 

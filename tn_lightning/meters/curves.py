@@ -128,8 +128,8 @@ class CurveMeter(Meter):
             weights = None
             if state["weights"]:
                 weights = np.concatenate([np.ones(sum(map(len, state["scores"]))), *state["weights"]])
-            for pair in zip(scores, kinds, strict=True):
-                yield tallies.from_scores(*map(np.ascontiguousarray, pair), weights)
+            for own, kind in zip(scores, kinds, strict=True):
+                yield tallies.from_scores(np.ascontiguousarray(own), np.ascontiguousarray(kind), weights)
 
     def _all_tallies(self) -> list[Tally]:
         return self._read(lambda: list(self._tallies()))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .._internal.tree import map_tensors
 from .inputs import Inputs
 from .merging import State
@@ -29,7 +29,7 @@ def _built_in(old: State, settings: State, empty: State) -> State:
         elif name == "groups":
             new[name] = [torch.tensor([float(x) for x in group], dtype=torch.float64) for group in value]
         elif name == "windows":
-            windows = [torch.cat([to_tensor(x).reshape(-1) for x in recent]) for recent in value if recent]
+            windows = [torch.cat([as_tensor(x).reshape(-1) for x in recent]) for recent in value if recent]
             new["recent"] = torch.cat([torch.empty(0), *(x[-settings["window"] :] for x in windows)]).double()
         elif name == "store":
             plain = [chunk for chunk in value if chunk[2] is None]

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import as_array, to_tensor
+from .._internal.arrays import MaskedError, as_array, as_tensor
 from .arrays import Array, all_below, cast, floating, is_float, library, stack, together
 
 Values: TypeAlias = Tensor | np.ndarray | Sequence[Any] | float
 """What a meter can read: a tensor, an array, a number, or nested lists of these."""
 
 LARGEST = sys.float_info.max
-_HALVES = {torch.float16, torch.bfloat16}
 
 
 class Inputs:
@@ -45,6 +44,9 @@ class Inputs:
         """Return inputs as arrays in one place, without a graph. They may share memory with the inputs."""
         try:
             return together(tuple(map(_read, values)))
+        except MaskedError as error:
+            advice = "leave those samples out of every input, as in x[~mask]"
+            raise self.error(f"an input has masked elements, whose fill is not data; {advice}.") from error
         except (TypeError, ValueError) as error:
             advice = "pass tensors, NumPy arrays, numbers, or lists of numbers with rows of one length"
             raise self.error(f"cannot read an input ({error}); {advice}.") from error
@@ -53,7 +55,7 @@ class Inputs:
         """Return what is numeric as tensors on one device, floats in at least float32, and the rest as is."""
         numeric = {index: value for index, value in enumerate(values) if _is_numeric(value)}
         arrays = [floating(array) if is_float(array) else array for array in self.read(*numeric.values())]
-        tensors = dict(zip(numeric, map(to_tensor, arrays), strict=True))
+        tensors = dict(zip(numeric, map(as_tensor, arrays), strict=True))
         return [tensors.get(index, value) for index, value in enumerate(values)]
 
     def matching(self, output: Values, target: Values, column: bool = False) -> Sequence[Array]:
@@ -129,22 +131,14 @@ class Inputs:
 
 
 def _read(value: Values) -> Array:
-    if isinstance(value, Tensor):
-        if value.dtype.is_complex:
-            raise TypeError(f"got {value.dtype}")
-        if value.is_cuda:
-            return value.detach()
-        return as_array(value.float() if value.dtype in _HALVES else value)
-    if isinstance(value, list | tuple) and any(
-        isinstance(x, Tensor | np.ndarray | list | tuple) for x in value
-    ):
+    if isinstance(value, Tensor) and value.is_cuda and not value.is_complex():
+        return value.detach()
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
         return stack([_read(item) for item in value])
-    if np.ma.is_masked(value):
-        raise ValueError("it has masked elements: leave those samples out of every input, as x[~mask] does")
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"got {type(value).__name__} ({array.dtype})")
-    return array.astype(np.float32) if array.dtype == np.float16 else array
+    return array.astype(np.float32) if array.dtype.char == "e" else array  # "e" is float16.
 
 
 def _is_numeric(value: object) -> bool:

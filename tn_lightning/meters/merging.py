@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.data import dim_zero_cat, dim_zero_sum
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .._internal.distributed import all_gather
 from .._internal.tree import map_tensors
 from .arrays import Array, moved, together
@@ -44,7 +44,7 @@ def merge(state: Any, part: Any, reduce: Any) -> Any:
         return state
     if type(state) in _ON_HOST and type(part) in _ON_HOST and reduce in (dim_zero_sum, dim_zero_cat):
         return state + part if reduce is dim_zero_sum else np.concatenate((state, part))
-    state, part = together([to_tensor(state), part])
+    state, part = together([as_tensor(state), part])
     return (
         state + part
         if reduce is dim_zero_sum and state.dtype == part.dtype

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .arrays import blocks, count, floating, library
 from .classes import ClassMeter
 from .inputs import Values
@@ -56,7 +56,7 @@ class PerplexityMeter(ClassMeter):
             labels = xp.where(scored, labels, -100)  # cross_entropy leaves these out, even if they are NaN.
         for block in blocks(logits):
             losses = cross_entropy(
-                to_tensor(floating(logits[block])), to_tensor(labels[block]), reduction="none"
+                as_tensor(floating(logits[block])), as_tensor(labels[block]), reduction="none"
             )
             nats += xp.asarray(losses).sum(dtype=xp.float64)
         self._accumulate({"nats": nats, "count": len(labels) if scored is None else count(scored)})

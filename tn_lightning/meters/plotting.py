@@ -1,7 +1,7 @@
 """Draw curves and confusion matrices. matplotlib takes long to import, so that waits for the first plot."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -55,7 +55,7 @@ def draw_confusion(ax: "Axes | None", matrix: Tensor | np.ndarray, names: Sequen
     ax.grid(False)
     if len(values) <= _MOST_NAMED:
         labels = [_shortened(str(name)) for name in names or range(len(values))]
-        style = {"fontsize": 8, "parse_math": False, "usetex": False}
+        style: dict[str, Any] = {"fontsize": 8, "parse_math": False, "usetex": False}
         ax.set_xticks(range(len(values)), labels, rotation=90 if max(map(len, labels)) > 1 else 0, **style)
         ax.set_yticks(range(len(values)), labels, rotation=0, **style)
     if len(values) > _MOST_WRITTEN:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import to_tensor
+from .._internal.arrays import as_tensor
 from .arrays import Array, count, floating, largest, library, quotient, ratio, stack
 from .inputs import LARGEST, Values
 from .keyed import KeyedMeter
@@ -88,7 +88,7 @@ class PrecisionAtKMeter(KeyedMeter):
 
 def _shortlist(scores: np.ndarray, relevant: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Drop the candidates far from the top, unless a NaN or a long tie makes them matter."""
-    top, columns = (each.numpy() for each in to_tensor(scores).topk(k + 4))
+    top, columns = (each.numpy() for each in as_tensor(scores).topk(k + 4))
     if np.isnan(top[:, 0]).any() or (top[:, k - 1] == top[:, -1]).any():
         return scores, relevant
     return top, np.take_along_axis(relevant, columns, 1)
@@ -162,7 +162,7 @@ class NDCGMeter(KeyedMeter):
 
 def _ranked_gains(scores: Array, gains: Array, depth: int) -> Array:
     """Return for each of the first ranks the mean gain of the candidates with its score."""
-    values, relevances = to_tensor(scores), to_tensor(gains)
+    values, relevances = as_tensor(scores), as_tensor(gains)
     top, order = values.topk(min(depth + 1, values.shape[1]))
     if not isinstance(scores, Tensor) and not (top.numpy()[:, 1:] == top.numpy()[:, :-1]).any():
         return relevances.gather(1, order[:, :depth]).numpy()
