@@ -67,6 +67,7 @@ def _meters() -> dict[str, Example]:
 def _networks() -> dict[str, Example]:
     images, steps, symbols = torch.randn(3, 2, 6, 6), torch.randn(5, 3, 4), torch.randint(7, (5, 3))
     return {
+        "causal-conv": _given(steps, in_channels=4, out_channels=6, kernel_size=3),
         "conv2d": _given(images, in_channels=2, out_channels=3, kernel_size=3),
         "embedding": _given(symbols, num_embeddings=7, embedding_dim=4),
         "gru": _given(steps, input_size=4, hidden_size=6),
@@ -75,6 +76,8 @@ def _networks() -> dict[str, Example]:
         "linear": _given(in_features=4, out_features=3),
         "lstm": _given(steps, input_size=4, hidden_size=6),
         "max-pool2d": _given(images, kernel_size=2),
+        "min-gru": _given(steps, input_size=4, hidden_size=6),
+        "recurrent": _given(steps, layers=[nn.Linear(4, 6), nn.GRU(6, 3)]),
     }
 
 
