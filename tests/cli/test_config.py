@@ -22,7 +22,7 @@ from lightning.pytorch import Trainer
 from torch import nn
 
 import tn_lightning as tnl
-from tests.cli.support import CLASSIFIER, finish, start
+from tests.cli.support import CLASSIFIER, curves, finish, start
 from tn_lightning.config import ConfigError, Experiment, flags, merge, read, yaml_files
 from tn_lightning.testing.resume import QUIET
 
@@ -481,3 +481,36 @@ def test_a_list_of_optimizers_shares_out_the_network(command):
     assert not any(each.equal(before[name]) for name, each in built.state_dict().items())
     refusal = command("run", "classifier.yaml", *line, "{class_path: sgd, params: encoder}").mistake
     assert refusal.startswith("model.optimizer.params: give layers or parameters")
+
+
+OWN_LOSS = """
+import torch
+
+class Net(torch.nn.Linear):
+    def forward(self, features, labels):
+        logits = super().forward(features)
+        return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
+
+class Collator:
+    def __call__(self, samples):
+        batch = torch.utils.data.default_collate(samples)
+        return {"features": batch["input"], "labels": batch["target"]}
+"""
+
+
+def test_a_network_with_its_own_loss_a_collator_and_meters_for_validation(command):
+    Path("own.py").write_text(OWN_LOSS)
+    outcome = command(
+        *("run", "classifier.yaml", "--model.network", "own.Net", "--model.network.in_features", 4),
+        *("--model.network.out_features", 3, "--model.criterion", "tn_lightning.ModelLoss"),
+        *(
+            "--data.collate_fn",
+            "own.Collator",
+            "--model.meters",
+            "null",
+            "--model.val_meters.wrong",
+            "class-error",
+        ),
+    )
+    assert float(outcome.path("test/wrong").name) < 50
+    assert {"val/wrong", "train/wrong"} & set(curves(outcome.path("Config").parent)) == {"val/wrong"}
