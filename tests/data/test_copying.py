@@ -170,6 +170,7 @@ def test_objects_are_copied_too(make, edit, look, batched):
     ):
         edited = as_dataset(source).transform(apply, "input", batched=batched)
         edited[0], edited[:], edited.__getitems__([0])
+        as_dataset(source).batch(1).transform(lambda batch: edit(batch[0]), "input")[0]
     assert look(value) == look(make())
 
 
@@ -216,7 +217,7 @@ def test_the_file_of_a_memory_map_never_changes(source, steps):
     assert np.fromfile("mapped", np.float32).all()
 
 
-LONG = torch.ones(LONG_BYTES // 4 + 1)
+LONG = torch.from_numpy(np.ones(LONG_BYTES // 4 + 1, np.float32))  # torch cannot tell it from a file's
 
 
 @pytest.mark.parametrize(
@@ -240,6 +241,14 @@ def test_a_long_series_refuses_every_edit(edit):
     assert LONG.min() == LONG.max() == 1
 
 
+@pytest.mark.parametrize("ones", [torch.ones, np.ones])
+def test_a_large_sample_in_ordinary_memory_and_a_large_batch_may_be_edited(ones):
+    large = ones(len(LONG))
+    assert tnl.ListDataset([0], lambda _: large).transform(halve)[0].max() == 0.5
+    assert tnl.TableDataset([large]).batch(1).transform(halve)[0].max() == 0.5
+    assert large.min() == 1
+
+
 def test_a_long_series_is_lent_and_what_is_made_from_it_may_be_edited():
     source = tnl.TableDataset([LONG])
     view, made = source.transform(lambda x: (x[1:], halve(x[:2] + 3)))[0]
@@ -256,11 +265,12 @@ def test_a_transformed_memory_map_trains_in_flat_memory(source):
         lambda s: {"input": s["input"][:-1], "target": s["input"][1:]}
     )
     train = series.transform(lambda x: x[:], "input").split_time({"train": 0.9, "val": 0.1})["train"]
+    data = tnl.SequenceDataModule(train, lanes=4, chunk=8, stream=True)
     before = psutil.Process().memory_info().rss
     tracemalloc.start()
     try:
         train.split_fingerprints()
-        chunks = iter(tnl.SequenceDataModule(train, lanes=4, chunk=8, stream=True).train_dataloader())
+        chunks = iter(data.train_dataloader())
         assert next(chunks)["input"].shape == (8, 4)
         assert tracemalloc.get_traced_memory()[1] < 2 * 10**7
     finally:

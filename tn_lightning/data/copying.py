@@ -17,12 +17,12 @@ from .._internal.tree import Children, children, map_leaves, map_tensors, tensor
 from .nests import map_fields
 
 LONG_BYTES = 16 << 20
-"""Above this size an array counts as a long series, which is lent rather than copied where views are read."""
+"""Above this size an array that may be memory-mapped is a long series, which is lent and not copied."""
 
 _IMMUTABLE = {bool, int, float, complex, str, bytes, type(None)}
 _CURE = (
-    f"An array of over {LONG_BYTES >> 20} MiB that is read outside a batch is lent, not copied, and cannot "
-    "be edited in place; write `x = x + 1` for `x += 1`, or copy it first."
+    f"An array of over {LONG_BYTES >> 20} MiB that may be memory-mapped is lent, not copied, and cannot be "
+    "edited in place; write `x = x + 1` for `x += 1`, or copy it first."
 )
 
 
@@ -45,7 +45,7 @@ def copy_sample(sample: Any, lent: list[Any] | None = None) -> Any:
         large = size > (LONG_BYTES if lent is None else SMALL_BYTES)
         if large and not isinstance(leaf, Tensor | np.ma.MaskedArray) and (location := locate(leaf)):
             return location.open()
-        if lent is not None and size > LONG_BYTES:
+        if lent is not None and size > LONG_BYTES and _may_be_mapped(leaf):
             lent.append(leaf)
             return _unwritable(leaf)
         return leaf.clone() if isinstance(leaf, Tensor) else copy.deepcopy(leaf)
@@ -70,6 +70,14 @@ def call_on_copy(fn: Callable[[Any], Any], view: Any) -> Any:
             error.add_note(_CURE)
         raise
     return map_tensors(_plain, result) if lent else result
+
+
+def _may_be_mapped(array: Tensor | np.ndarray) -> bool:
+    """Return whether an array's memory may be a file's, since its own library has not allocated it."""
+    if isinstance(array, Tensor):
+        return array.layout is torch.strided and not array.untyped_storage().resizable()
+    base = array.base
+    return _may_be_mapped(base) if isinstance(base, ARRAYS) else base is not None
 
 
 def _containers(nest: Any) -> Children:

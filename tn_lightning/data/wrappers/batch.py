@@ -10,6 +10,7 @@ import numpy as np
 from ..._internal.rng import derive_seed
 from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..collate import Merge, collate
+from ..copying import copy_objects
 from ..dataset import Dataset, as_dataset
 from ..indices import Indices, check_count
 from ..request import ReadRequest
@@ -98,7 +99,7 @@ class BatchDataset(WrapperDataset):
         return members[members < self._below.size()]
 
     def read_request(self, request: ReadRequest) -> Any:
-        batches = [self._read_batch(request, row) for row in range(len(request.indices))]
+        batches = [copy_objects(self._read_batch(request, row)) for row in range(len(request.indices))]
         return request.deliver(batches, copy=False)
 
     def for_epoch(self, seed: int) -> Self:

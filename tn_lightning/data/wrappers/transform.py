@@ -18,8 +18,8 @@ Function = Callable[[Any], Any]
 class TransformDataset(WrapperDataset):
     """Samples passed through a function as they are read.
 
-    A transform may edit what it is given in place: the source stays as it is. Only an array of over 16 MiB
-    that is read outside a batch may be lent instead, as a view that refuses to be written.
+    A transform may edit what it is given in place: the source stays as it is. Outside a batch, an array of
+    over 16 MiB that may be memory-mapped is not copied but lent, as a view that refuses to be written.
 
     Args:
         dataset: Any map-style dataset.
@@ -61,8 +61,9 @@ class TransformDataset(WrapperDataset):
     def read_request(self, request: ReadRequest) -> Any:
         if self._by_batch and not self.batched and request.form == "batch":
             return self._call_batched(request, partial(self._apply, _on_batch), request.read(self._below))
-        samples = (request.as_form("samples") if request.form == "batch" else request).read(self._below)
-        apply = partial(self._apply, call_on_copy if request.form == "views" else operator.call)
+        lazy = request.form == "views" and not self.batched
+        samples = request.as_form("views" if lazy else "samples").read(self._below)
+        apply = partial(self._apply, call_on_copy if lazy else operator.call)
         if not self._by_batch:
             samples = request.map(self, apply, samples)
         elif self.batched:
