@@ -1,4 +1,6 @@
+import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,6 +22,20 @@ def command(capsys, tmp_path):
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture
+def requeued(monkeypatch):
+    """Pretends to be a task of a SLURM job, and returns the calls of `scontrol`."""
+    Path("bin").mkdir()
+    Path("bin/scontrol").write_text('#!/bin/sh\necho "$@" >> calls.txt\n')
+    Path("bin/scontrol").chmod(0o755)
+    Path("calls.txt").touch()
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
+    job = {"JOB_ID": "77", "JOB_NAME": "job", "NTASKS": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    return lambda: Path("calls.txt").read_text().splitlines()
 
 
 @pytest.fixture(scope="session", autouse=True)

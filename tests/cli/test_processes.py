@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cli.support import SMALL_LSTM, assert_same_weights, curves, finish, saved, start, wait_for
+from tests.cli.support import SMALL_LSTM, Outcome, assert_same_weights, curves, finish, saved, start, wait_for
 from tn_lightning.runs.folder import RunFolder
 from tn_lightning.runs.folder_lock import claim
 
@@ -24,9 +24,13 @@ LINE = (
 FOLDER = Path("lightning_logs/char-lstm/version_0")
 
 
-def torchrun(*arguments):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+        return str(probe.getsockname()[1])
+
+
+def torchrun(*arguments):
+    port = free_port()
     launcher = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1")
     return start(*arguments, program=(sys.executable, *launcher, "--master-port", port, "-m", "tn_lightning"))
 
@@ -84,3 +88,20 @@ def test_a_process_that_cannot_be_told_the_folder_makes_and_locks_none(monkeypat
 def test_a_mistake_is_printed_once_under_torchrun():
     outcome = finish(torchrun("run", "char-lsmt"))
     assert outcome.status != 0 and outcome.err.count("did you mean char-lstm?") == 1
+
+
+def test_slurms_signal_stops_two_tasks_together_and_requeues_once(command, requeued):
+    line = (*LINE, "--data.lanes", "2", "--trainer.devices", "2", "--checkpoint.every_steps", "5")
+    line += ("--trainer.max_steps", "100000")
+    job = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    tasks = [start(*line, **job, SLURM_PROCID=rank, SLURM_LOCALID=rank) for rank in "01"]
+    try:
+        wait_for((FOLDER / "checkpoints/last.ckpt").exists, tasks[0])
+    finally:
+        for task in tasks:
+            task.send_signal(signal.SIGUSR1)
+    first, second = map(finish, tasks)
+    assert (first.status, first.err, second) == (128 + signal.SIGUSR1, "", Outcome(0, "", ""))
+    assert f"Stopped at step {saved(FOLDER / 'checkpoints/last.ckpt')['global_step']} " in first.out
+    assert requeued() == ["requeue 77"]

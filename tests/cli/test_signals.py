@@ -1,6 +1,5 @@
 """Signals in every state of the Trainer, and under SLURM."""
 
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -55,20 +54,6 @@ def signalled(command, monkeypatch):
         return saved(LAST)["global_step"] if LAST.exists() else None
 
     return run
-
-
-@pytest.fixture
-def requeued(monkeypatch):
-    """Pretends to be a task of a SLURM job, and returns the calls of `scontrol`."""
-    Path("bin").mkdir()
-    Path("bin/scontrol").write_text('#!/bin/sh\necho "$@" >> calls.txt\n')
-    Path("bin/scontrol").chmod(0o755)
-    Path("calls.txt").touch()
-    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
-    job = {"JOB_ID": "77", "JOB_NAME": "job", "NTASKS": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
-    for name, value in job.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    return lambda: Path("calls.txt").read_text().splitlines()
 
 
 def assert_as_unbroken(command, resumed, *flags):
