@@ -23,14 +23,14 @@ _PARENT = os.getppid()
 @contextlib.contextmanager
 def torch_restored() -> Iterator[None]:
     """Put back what a run and its Trainer set in torch, and end the process group if they have made one."""
-    had_group, cpu = in_process_group(), torch.device("cpu")
-    states, threads, benchmark = rng.capture(cpu), torch.get_num_threads(), torch.backends.cudnn.benchmark
+    had_group, restore_generators = in_process_group(), rng.save_point()
+    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     try:
         yield
     finally:
-        rng.restore(states, cpu)
+        restore_generators()
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = benchmark
         torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)

@@ -89,10 +89,13 @@ def _opened(
     saved = read_checkpoint(path)
     folders = [os.getcwd(), config.get("provenance", {}).get("directory", os.getcwd())]
     with rng.seeded(0):  # Puts the generators back, also if a module draws as it is imported.
-        experiment = Experiment(merge(config, changes | {"import_from+": folders}))
+        experiment = Experiment(
+            merge(config, changes | {"import_from+": folders, "trainer": None, "logs": []})
+        )
         restore_references(experiment, saved)
         with experiment.applied():
-            rng.seed(experiment.seed)
+            for seed in rng.seeders().values():  # Unlike `torch.manual_seed`, these leave an idle GPU alone.
+                seed(experiment.seed)
             yield experiment, saved, path
 
 
