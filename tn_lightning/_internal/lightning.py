@@ -11,6 +11,7 @@ from torch import Tensor
 from .tree import tensors
 
 T = TypeVar("T")
+_TRANSFER = LightningModule.transfer_batch_to_device
 
 
 class HostCopyModule(LightningModule):
@@ -28,11 +29,18 @@ class HostCopyModule(LightningModule):
         return self.host_copies.get(id(value), (value, value))[1]
 
     def _call_batch_hook(self, hook_name: str, *args: Any) -> Any:
-        result = super()._call_batch_hook(hook_name, *args)
-        if hook_name == "transfer_batch_to_device" and self.device.type != "cpu":
-            pairs = zip(tensors(result), tensors(args[0]), strict=False)
-            self.host_copies = {id(new): (new, old) for new, old in pairs if new.shape == old.shape}
-        return result
+        if hook_name != "transfer_batch_to_device":
+            return super()._call_batch_hook(hook_name, *args)
+        batch, device = args[:2]
+        owners = self, getattr(self._trainer, "datamodule", None) or self
+        if device.type == "cpu" and all(type(each).transfer_batch_to_device is _TRANSFER for each in owners):
+            return batch  # Lightning's walk through it would cost a twentieth of a small step.
+        moved = super()._call_batch_hook(hook_name, *args)
+        pairs = zip(tensors(moved), tensors(batch), strict=False)
+        self.host_copies = {
+            id(new): (new, old) for new, old in pairs if not new.is_cpu and new.shape == old.shape
+        }
+        return moved
 
 
 def rewrite_counters(

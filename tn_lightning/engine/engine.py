@@ -18,6 +18,7 @@ from .._internal.tree import tensors
 from . import samples
 from .compiled import hide_wrappers
 from .criteria import BroadcastGuard, check_criterion
+from .evaluation import running_stage
 from .hooks import Hooks
 from .lifecycle import Lifecycle
 from .loss import Criterion, Loss, ModelLoss
@@ -122,11 +123,10 @@ class Engine(HostCopyModule):
         """Run the network between its hooks, and return whether the batch counts; a filler does not."""
         state, hooks, listening = stage.state, self.hooks, not self.trainer.sanity_checking
         stage.engine_stepped, state.loss, state.weight, state.parts = True, None, 0, {}
-        # The hooks have seen the batch that a subclass's own step got, but their replacement fits no other.
-        unseen = batch is not stage.received and (
-            stage.received is None or state.sample is not stage.received
-        )
-        if state.evaluation == 0 and batch is not stage.received:
+        unseen = state.evaluation == 0
+        if stage.own_step is not None:
+            unseen, stage.own_step = stage.own_step.hand_over(batch), None
+        elif unseen:
             state.sample, state.output = batch, None
         if self.trainer.world_size > 1 and stage.is_filler(index):
             return False
@@ -134,7 +134,7 @@ class Engine(HostCopyModule):
             return False  # The sanity check fires no hook, and without these the batch may not fit.
         if hooks.on_sample.hooks:
             self.host_copies.clear()  # A hook may change the sample in place.
-            if state.evaluation == 0 and unseen:
+            if unseen:
                 hooks.on_sample.fire(state, state.t + 1)
         self.run_network(state)
         hooks.on_forward.fire(state, state.t + 1)
@@ -204,8 +204,8 @@ class Engine(HostCopyModule):
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         lifecycle, stage = self.lifecycle, self.lifecycle.stages.train
-        if lifecycle.own_step is not None and not stage.engine_stepped:
-            loss = lifecycle.own_step.before_backward(loss)
+        if stage.own_step is not None:
+            loss = stage.own_step.before_backward(loss)
             lifecycle.before_backward()
         state = stage.state
         watched = state.loss is not None and self.hooks.on_backward_criterion.hooks
@@ -235,7 +235,7 @@ class Engine(HostCopyModule):
         self.lifecycle.training.before_update()  # No hook comes between this one and the optimizer's step.
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor | None:
-        stage = self.lifecycle.stages["test" if self.trainer.testing else "val"][dataloader_idx]
+        stage = running_stage(self.lifecycle.stages, dataloader_idx)
         if self._forward(stage, batch, batch_idx) and self._score(stage) and stage.in_batch:
             stage.hold(batch_idx, stage.state.loss, stage.state.weight, measured=True)
         return stage.state.loss
@@ -244,7 +244,7 @@ class Engine(HostCopyModule):
         return Engine.validation_step(self, batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
-        stage = self.lifecycle.stages["predict"][dataloader_idx]
+        stage = running_stage(self.lifecycle.stages, dataloader_idx)
         # Lightning warns of None; a filler's place in the list is dropped at the end.
         result = self.prediction(stage.state) if self._forward(stage, batch, batch_idx) else []
         stage.state.t = batch_idx + 1
@@ -277,7 +277,7 @@ class Engine(HostCopyModule):
             self._splits.forget()
         if trainer.state.fn == "fit" or self._lifecycle not in trainer.callbacks:  # Else that of `fit` stays.
             self._lifecycle = Lifecycle(trainer, self.hooks, self._splits, self.new_stage)
-        trainer.callbacks = [self._lifecycle, *(c for c in trainer.callbacks if not isinstance(c, Lifecycle))]
+        self.lifecycle.install()
         return []
 
     def new_stage(self, name: str, dataset: str) -> Stage:

@@ -1,4 +1,4 @@
-"""Following the Trainer through batches, epochs and checkpoints, for one engine."""
+"""Following the Trainer through training's batches, epochs and checkpoints, for one engine."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,9 +12,10 @@ from torch.optim import Optimizer
 
 from .._internal import lightning, rng
 from . import callbacks, plain_loaders, schedulers
-from .checkpoint import KEY, Cursor, TrainingState
+from .checkpoint import KEY, TrainingState
+from .cursor import Cursor
+from .evaluation import Evaluation
 from .hooks import Hooks
-from .own_step import OwnStep
 from .reporting import Reporter
 from .resume import Resumption
 from .samples import count_rows
@@ -45,18 +46,28 @@ class Lifecycle(Callback):
         self.training = TrainingState(trainer, self.stages)
         self.reporter = Reporter(trainer)
         self.signals = PostponedSignals(trainer, lambda: self.training.undo is not None)
-        self.own_step: OwnStep | None = None
         self.started = False
         self._resumption: Resumption | None = None
         self._may_save = self._may_save_late = self._updated = False
         self._loss_scale = 0.0
         self._before_opening: dict[str, Any] | None = None
-        self._lifted, self._unpadded = ExitStack(), ExitStack()
+        self._lifted = ExitStack()
+
+    def install(self) -> None:
+        """Put the engine's callbacks first among the Trainer's, in place of those of an earlier call."""
+        others = [
+            each for each in self.trainer.callbacks if not isinstance(each, Lifecycle | Evaluation | Epilogue)
+        ]
+        self.trainer.callbacks = [
+            self,
+            Evaluation(self.stages, self.hooks, self.reporter, self.splits),
+            *others,
+        ]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        others = [each for each in self.trainer.callbacks if not isinstance(each, Epilogue)]
-        self.trainer.callbacks = [*others, Epilogue(self)]
-        self.hooks.follow(others)
+        # Only now, since Lightning sorts checkpoints last when a subclass has callbacks of its own.
+        self.trainer.callbacks = [*self.trainer.callbacks, Epilogue(self)]
+        self.hooks.follow(self.trainer.callbacks)
         self.stages.pop("val" if stage == "validate" else stage, None)
         self._before_opening = rng.capture(torch.device("cpu"))
 
@@ -66,10 +77,10 @@ class Lifecycle(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._lifted.close()
-        self._unpadded.close()
         self.signals.remove()
-        if self.own_step is not None:
-            self.own_step.close()
+        for stages in self.stages.values():
+            for stage in stages:
+                stage.leave_own_step()
 
     # Checkpoints.
 
@@ -163,7 +174,9 @@ class Lifecycle(Callback):
         lightning.end_restart(trainer)
         lightning.set_log_step(trainer, self.reporter.steps)
         cursor, stage = self.training.cursor, self.stages.train
-        self._end_batch(stage)  # The module's `on_train_batch_start` may have skipped the rest of the epoch.
+        stage.leave_own_step()  # The module's `on_train_batch_start` may have skipped the rest of the epoch.
+        stage.commit()
+        self.training.end_batch()
         cursor.exhausted |= trainer.is_last_batch
         if cursor.hooks_fired:
             return
@@ -220,12 +233,8 @@ class Lifecycle(Callback):
             plain_loaders.note_first_batch(trainer, self.training.epoch_start, batch)
         self._updated = False
         self.training.begin_batch(self._may_save_in_batch())
-        self._begin_batch(self.stages.train, batch)
-
-    def _begin_batch(self, stage: Stage, batch: Any) -> None:
-        stage.begin()
-        if stage.has_own_step:
-            self.own_step = OwnStep(stage, self.hooks, batch)
+        self.stages.train.begin()
+        self.stages.train.follow_own_step(self.hooks, batch)
 
     def before_backward(self) -> None:
         """Keep the pending gradients, if a checkpoint may be asked for once they have changed."""
@@ -247,14 +256,13 @@ class Lifecycle(Callback):
     ) -> None:
         cursor, stage, reporter = self.training.cursor, self.stages.train, self.reporter
         self.training.before_update()
-        if self.own_step is not None:
-            self.own_step.finish(outputs, reporter.steps + 1, batch_idx)
-            if not stage.engine_stepped:
-                reporter.note_batch(stage.state.loss, count_rows(batch))
+        if stage.hold_own_step(outputs, reporter.steps + 1, batch_idx):
+            reporter.note_batch(stage.state.loss, count_rows(batch))
         cursor.may_validate, cursor.cut_short, cursor.batches = True, False, batch_idx + 1
         cursor.exhausted = trainer.is_last_batch or cursor.batches >= trainer.num_training_batches
         cursor.total_batches = stage.state.t = cursor.total_batches + 1
-        self._end_batch(stage)
+        stage.commit()
+        self.training.end_batch()
         reporter.throughput.working += reporter.throughput.lap()
         steps = reporter.steps
         self._count_steps()
@@ -268,81 +276,16 @@ class Lifecycle(Callback):
         ):
             self.hooks.on_update.fire(stage.state, reporter.steps)
 
-    def _end_batch(self, stage: Stage) -> None:
-        if self.own_step is not None:
-            self.own_step.close()
-            self.own_step = None
-        stage.commit()
-        if stage.state.training:
-            self.training.end_batch()
+    # Validation during training.
 
-    # Evaluation.
-
-    def _start_evaluation(self, name: str) -> None:
-        trainer, fitting = self.trainer, self.trainer.state.fn == "fit"
-        if fitting and not trainer.sanity_checking:
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
             self._lifted.close()
-        lightning.set_log_step(trainer, self.reporter.step)
-        stages = self.stages.open(name)
-        for stage in stages:
-            stage.state.epoch, stage.state.t = trainer.current_epoch, 0
-            stage.state.optimizer = trainer.optimizers[0] if fitting else None
-        if name != "predict":
-            loaders = [stage.loader for stage in stages]
-            self.splits.check(loaders)
-            self._unpadded.enter_context(plain_loaders.unpadded(trainer, loaders))
-        if not fitting:
-            self.hooks.on_start.fire(stages[0].state)
 
-    def on_validation_batch_start(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self._begin_batch(self.stages["test" if trainer.testing else "val"][dataloader_idx], batch)
-
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        stage = self.stages["test" if trainer.testing else "val"][dataloader_idx]
-        if self.own_step is not None:
-            self.own_step.finish(outputs, batch_idx, batch_idx)
-        stage.state.t = batch_idx + 1
-        self._end_batch(stage)
+    def on_validation_batch_end(self, *_: object, **__: object) -> None:
         # WeightAveraging has swapped the weights, and would save them the wrong way round.
         if not any(isinstance(each, WeightAveraging) for each in self.trainer.callbacks):
             self.signals.deliver(together=False)
-
-    on_test_batch_start, on_test_batch_end = on_validation_batch_start, on_validation_batch_end
-
-    def _end_evaluation(self, name: str) -> None:
-        self._unpadded.close()
-        if self.trainer.sanity_checking:
-            del self.stages[name]
-            return
-        stages = self.stages[name]
-        if name == "predict":
-            for stage, lists in zip(stages, lightning.predictions_so_far(self.trainer), strict=True):
-                stage.merge_predictions(*lists)
-        else:
-            self.reporter.end_evaluation(stages)
-        if self.trainer.state.fn != "fit":
-            self.hooks.on_end.fire(stages[0].state)
-
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start_evaluation("val")
-
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._end_evaluation("val")
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
@@ -352,18 +295,6 @@ class Lifecycle(Callback):
             if not cursor.exhausted:
                 self.reporter.mid_epoch(train)
             schedulers.step_plateau(trainer, "step", validated=True)
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start_evaluation("test")
-
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._end_evaluation("test")
-
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start_evaluation("predict")
-
-    def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._end_evaluation("predict")
 
 
 class Epilogue(Callback):

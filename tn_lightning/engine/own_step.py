@@ -1,4 +1,4 @@
-"""Hooks, meters and logs around a subclass's own `training_step`, `validation_step` or `test_step`."""
+"""Hooks around a subclass's own `training_step`, `validation_step` or `test_step`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,31 +7,42 @@ from torch import Tensor, nn
 
 from . import samples
 from .hooks import Hooks
-from .stage import Stage
+from .state import State
 
 
 class OwnStep:
     """Follows one batch through a step that a subclass has written, and changes nothing of its gradient.
 
-    If that step calls the engine's, only `on_sample` is fired here. Otherwise the output is what the network
-    returns for the batch's own input, or the "output" of the step's result, and the loss is the result's.
+    The output is what the network returns for the batch's own input, or the "output" of the step's result,
+    and the loss is the result's. If that step calls the engine's, only `on_sample` is fired here.
     """
 
-    def __init__(self, stage: Stage, hooks: Hooks, batch: Any) -> None:
-        self.stage, self.state, self.hooks = stage, stage.state, hooks
-        self.state.sample = stage.received = batch
-        self.state.output, self.state.loss, self.state.parts = None, None, {}
-        self._listening = not self.state.trainer.sanity_checking
+    def __init__(self, state: State, hooks: Hooks, batch: Any) -> None:
+        self.state, self.hooks, self.batch = state, hooks, batch
+        state.sample, state.output, state.loss, state.parts = batch, None, None, {}
+        self._listening = not state.trainer.sanity_checking
         if self._listening:
-            hooks.on_sample.fire(self.state, self.state.t + 1)
+            hooks.on_sample.fire(state, state.t + 1)
         try:
             self._input, self._target = samples.unpack(batch)
         except TypeError:  # The step may take batches of any form.
             self._input = self._target = None
-        self._handle = self.state.network.register_forward_hook(self._on_forward)
+        self._handle = state.network.register_forward_hook(self._on_forward)
+
+    def close(self) -> None:
+        """Stop listening to the network."""
+        self._handle.remove()
+
+    def hand_over(self, batch: Any) -> bool:
+        """Let the engine's step take over with this batch, and return whether `on_sample` has to see it."""
+        self.close()
+        if batch is self.batch:
+            return False
+        replaced, self.state.sample = self.state.sample is not self.batch, batch
+        return replaced  # A replacement of the first batch does not stand for this one.
 
     def _on_forward(self, network: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
-        if self.stage.engine_stepped or not inputs or inputs[0] is not self._input:
+        if not inputs or inputs[0] is not self._input:
             return None
         self.state.output = output
         if self._listening:
@@ -52,32 +63,21 @@ class OwnStep:
         return loss if self.state.loss is shown else self.state.loss * scale
 
     def _refuse_replaced_sample(self) -> None:
-        if self.state.sample is not self.stage.received:
+        if self.state.sample is not self.batch:
             raise ValueError(
                 "An on_sample hook has replaced state.sample, but the engine's own step has the batch that "
                 "Lightning gave it. Make the change in `on_after_batch_transfer`, or in the step."
             )
 
-    def close(self) -> None:
-        """Stop listening to the network."""
-        self._handle.remove()
-
-    def finish(self, result: Any, step: int, index: int) -> None:
-        """Have the stage hold what the step has returned. In training, all processes must call this."""
-        self.close()
-        stage, state, trainer = self.stage, self.state, self.state.trainer
-        if stage.engine_stepped:
-            return
+    def take(self, result: Any) -> None:
+        """Put what the step has returned into the state."""
         self._refuse_replaced_sample()
-        fields = result if isinstance(result, Mapping) else {"loss": result}
+        state, fields = self.state, result if isinstance(result, Mapping) else {"loss": result}
         loss = fields.get("loss")
         state.loss = loss.detach().reshape(()) if isinstance(loss, Tensor) and loss.numel() == 1 else None
         state.output = fields.get("output", state.output)
         state.scored = state.output, fields.get("target", self._target)
-        counts = not stage.is_filler(index)
-        state.weight = counts and stage.weight_of(*state.scored, state.sample)
         if state.loss is not None and state.training:
-            state.loss = state.loss * trainer.accumulate_grad_batches  # Lightning has divided it.
+            state.loss = state.loss * state.trainer.accumulate_grad_batches  # Lightning has divided it.
         elif state.loss is not None and self._listening:
             self.hooks.on_forward_criterion.fire(state, state.t + 1)
-        stage.hold(step, state.loss, state.weight, measured=counts)

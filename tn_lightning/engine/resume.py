@@ -9,7 +9,8 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from .._internal import lightning, rng
 from . import callbacks, schedulers
-from .checkpoint import KEY, Cursor, TrainingState, migrated
+from .checkpoint import KEY, TrainingState, migrated
+from .cursor import Cursor
 from .hooks import Hooks
 
 

@@ -12,9 +12,11 @@ from .._internal.seekable import SeekableLoader
 from ..meters import Meter
 from ..meters.report import scalars
 from .criteria import Weigher
+from .hooks import Hooks
 from .loss import Weight
 from .loss_totals import Entry, LossTotals, means
 from .meter_inputs import MeterInputs, Update
+from .own_step import OwnStep
 from .samples import count_rows
 from .state import State
 from .tensorboard import Board
@@ -29,9 +31,9 @@ class Stage:
         prefix: What its logged keys start with, as `val/` or `val/news/`.
         loader: The loader that it reads.
         has_own_step: Whether a subclass of the engine has written this stage's step.
-        received: The batch that `on_sample` has seen ahead of a subclass's own step.
+        own_step: Follows that step through the running batch, until it calls the engine's.
         in_batch: Whether a batch has begun and is not committed.
-        engine_stepped: Whether the engine's step has run on that batch, and not only a subclass's own.
+        engine_stepped: Whether the engine's step has run on that batch.
     """
 
     def __init__(self, state: State, inputs: MeterInputs, has_own_step: bool) -> None:
@@ -41,7 +43,7 @@ class Stage:
         self.seekable: SeekableLoader | None = None
         self.totals = LossTotals(must_be_finite=state.training)
         self._weigh = Weigher(state.criterion)
-        self.received: Any = None
+        self.own_step: OwnStep | None = None
         self.in_batch = self.engine_stepped = False
         self._inputs = inputs
         self._entries: list[Entry] = []
@@ -68,8 +70,31 @@ class Stage:
 
     def begin(self) -> None:
         """Start a batch."""
-        self.in_batch, self.engine_stepped, self.received = True, False, None
+        self.in_batch, self.engine_stepped = True, False
         self._entries, self._updates = [], []
+
+    def follow_own_step(self, hooks: Hooks, batch: Any) -> None:
+        """Fire the hooks around a subclass's own step, if this stage has one."""
+        if self.has_own_step:
+            self.own_step = OwnStep(self.state, hooks, batch)
+
+    def leave_own_step(self) -> None:
+        """Stop following it."""
+        if self.own_step is not None:
+            self.own_step.close()
+            self.own_step = None
+
+    def hold_own_step(self, result: Any, step: int, index: int) -> bool:
+        """Hold what a subclass's own step has returned, and return whether the batch was left to that."""
+        own_step, state = self.own_step, self.state
+        if own_step is None:
+            return False
+        self.leave_own_step()
+        own_step.take(result)
+        counts = not self.is_filler(index)
+        state.weight = self.weight_of(*state.scored, state.sample) if counts else 0
+        self.hold(step, state.loss, state.weight, measured=counts)
+        return True
 
     def weight_of(self, output: Any, target: Any, sample: Any) -> Weight:
         """Return what a batch's loss is a mean over by default: its rows, less ignored targets."""
