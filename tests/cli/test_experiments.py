@@ -4,7 +4,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
 import yaml
+
+from tests.cli.support import SMALL_LSTM, saved
 
 LINE = ("run", "classifier.yaml")
 FOLDER = Path("lightning_logs/classifier/version_0")
@@ -53,6 +57,24 @@ def test_a_run_of_another_length_never_reports_the_old_result(command):
         assert "already at step 10" in command(*LINE, "--trainer.max_steps", steps, "--resume").mistake
 
 
+def test_another_batch_size_goes_on_in_a_new_run_with_the_optimizer(command):
+    command(*LINE)
+    longer = command(*LINE, "--data.batch_size", 40, "--trainer.max_epochs", 3, "--ckpt_path", FOLDER)
+    checkpoint = saved(longer.path("Checkpoint"))
+    assert checkpoint["global_step"] == checkpoint["optimizer_states"][0]["state"][0]["step"] == 12
+
+
+def test_more_data_that_no_split_touches_is_trained_on(command):
+    line = (*LINE, "--data.train", "${datasets.source}", "--data.val", "null", "--data.test", "null")
+    command(*line)
+    with np.load("points.npz") as arrays:
+        more = {name: np.concatenate([array, array[:60]]) for name, array in arrays.items()}
+    np.savez("points.npz", **more)
+    assert (
+        saved(command(*line, "--resume", "--trainer.max_epochs", 3).path("Checkpoint"))["global_step"] == 24
+    )
+
+
 def test_nothing_of_another_run_is_executed(command):
     mine = command(*LINE)
     theirs = FOLDER.with_name("version_1")
@@ -71,3 +93,35 @@ def test_nothing_of_another_run_is_executed(command):
     ):
         assert command(*line).path("test/loss") == mine.path("test/loss")
     assert not Path("ran").exists() and "marker" not in sys.modules
+
+
+def test_a_seedless_split_is_tested_as_its_run_made_it_or_refused(command):
+    config = Path("classifier.yaml")
+    config.write_text(config.read_text().replace("shuffle: {seed: 0}", "shuffle"))
+    trained = command(*LINE, "--seed_everything", 1)
+    assert "seed_everything: was 1 and is 0" in command("test", "--config", config).mistake
+    assert "another split" in command("test", "--config", config, "--ckpt_path", FOLDER).mistake
+    assert command("test", FOLDER).path("test/loss") == trained.path("test/loss")
+
+
+def test_a_file_in_another_row_order_is_refused_and_a_new_one_is_tested(command):
+    command(*LINE)
+    with np.load("points.npz") as arrays:
+        np.savez("new.npz", **{name: array[:7] for name, array in arrays.items()})
+        np.savez("reversed.npz", **{name: array[::-1] for name, array in arrays.items()})
+    assert command("test", FOLDER, "--data.test", "{class_path: npz, path: new.npz}").path("test/loss")
+    Path("reversed.npz").replace("points.npz")
+    for line in ((*LINE, "--resume"), (*LINE, "--resume", "--trainer.max_epochs", 3), ("test", FOLDER)):
+        assert "another split" in command(*line).mistake
+
+
+@pytest.mark.parametrize("documents", ["paragraphs", "stream"])
+def test_a_changed_corpus_is_refused_and_another_file_is_tested_whole(command, documents):
+    line = ("run", "char-lstm", *SMALL_LSTM, "--data.documents", documents, "--trainer.max_steps", 2)
+    run, text = command(*line).path("Config").parent, Path("text.txt")
+    text.write_text(f"the cat sat\n\n{text.read_text()}")
+    for again in (("test", run), ("validate", run), (*line, "--resume")):
+        assert "another split" in command(*again).mistake
+    assert "--data.test" in command("test", run).mistake
+    text.rename("other.txt")
+    assert command("test", run, "--data.test", "other.txt").path("test/loss")

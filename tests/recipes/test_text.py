@@ -153,3 +153,9 @@ def test_linked_folders_are_read_and_no_file_twice():
     for link, target in links.items():
         Path(link).symlink_to(target)
     assert parts(TextDataModule("corpus")) == parts(module())
+
+
+def test_another_file_is_scored_whole_with_the_corpus_vocabulary():
+    Path("other.txt").write_text("Café 3\n\nwarm Ж", encoding="utf-8")
+    data = module(test="other.txt")
+    assert parts(data) == parts(module()) | {"test": ["Café 3\n\n", "warm ?\n\n"]}

@@ -109,7 +109,12 @@ class TextDataModule(SequenceDataModule):
                 "The checkpoint's vocabulary is not this text's, so its weights would mean other symbols; "
                 "give the text and the settings that it was trained with, and new text as --data.test."
             )
-        super().load_state_dict(state_dict)
+        try:
+            super().load_state_dict(state_dict)
+        except ValueError as error:
+            if self.trainer is not None and self.trainer.state.fn == "test":
+                error.add_note("To test on other text, whole, give it as --data.test.")
+            raise
 
 
 def _tokenize(texts: list[str], symbols: Symbols) -> tuple[list[str], np.ndarray]:
