@@ -177,7 +177,7 @@ def test_a_batched_transform_is_seeded_for_each_batch(kind, batch_first):
     assert global_state() == before
 
 
-@pytest.mark.parametrize(("kind", "workers"), [("torch", 0), ("numpy", 1)])
+@pytest.mark.parametrize(("kind", "workers"), [("torch", 0), ("numpy", 0), ("python", 0), ("numpy", 1)])
 def test_undeclared_draws_of_a_batched_transform_are_new_each_epoch_and_survive_a_resume(kind, workers):
     def data():
         points = tnl.TensorDataset({"input": torch.zeros(4, 1), "target": torch.ones(4, 1)})
