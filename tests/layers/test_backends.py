@@ -8,12 +8,13 @@ import torch
 
 import tn_lightning as tnl
 from tn_lightning import registry
-from tn_lightning.recurrent.layers import selection
+from tn_lightning.recurrent.layers import GRUCall, ScanCall, selection
 from tn_lightning.recurrent.lstm import TorchBackend
 from tn_lightning.testing.lstm_backend import check_lstm_backend
 
 X = torch.zeros(5, 2, 3)
 PLUGINS = """
+from tn_lightning.recurrent import layers
 from tn_lightning.recurrent.lstm import TorchBackend
 
 class Dense(TorchBackend):
@@ -26,6 +27,14 @@ class Sluggish(TorchBackend):
     def is_slower(self, call):
         return True
 
+class Others(layers.TorchBackend):
+    priority, calls, seen = 500, (layers.GRUCall, layers.ScanCall), []
+    def unsupported(self, call):
+        return None if call.h.element_size() == 8 else "it needs float64"
+    def run(self, call):
+        self.seen.append(type(call))
+        return super().run(call)
+
 class Slow(TorchBackend):
     priority = -1
 
@@ -37,6 +46,7 @@ class Moody(TorchBackend):
 ENTRIES = """[tn_lightning.lstm_backends]
 dense = trial_backends:Dense
 sluggish = trial_backends:Sluggish
+others = trial_backends:Others
 slow = trial_backends:Slow
 moody = trial_backends:Moody
 missing = no_such_module:Backend
@@ -92,6 +102,21 @@ def test_a_backend_asked_for_by_name_runs_or_gives_its_reason(plugins):
         tnl.LSTM(3, 4, backend="dens")
     with pytest.raises(TypeError, match="an instance of LSTMBackend"):
         tnl.LSTM(3, 4, backend=TorchBackend)
+
+
+def test_a_backend_that_knows_only_the_lstm_is_not_asked_about_other_layers(plugins, caplog):
+    gru = tnl.GRU(3, 4)
+    gru(X)
+    assert gru.last_backend == "torch" and not tnl.scan(X, X).any()
+    assert "'moody' is broken" not in caplog.text
+    with pytest.raises(ValueError, match="'dense' cannot run this call: it takes no ScanCall"):
+        tnl.scan(X, X, backend="dense")
+
+
+def test_a_plugin_may_serve_the_gru_and_the_scan(plugins):
+    gru, layer = tnl.GRU(3, 4).double(), tnl.MinGRU(3, 4).double()
+    gru(X.double(), lengths=[5, 1]), layer(X.double())
+    assert gru.last_backend == "others" and selection.named("others").seen == [GRUCall, ScanCall]
 
 
 def test_torch_needs_no_entry_point_and_plugins_are_listed_once(monkeypatch):
@@ -162,6 +187,25 @@ def test_the_check_catches_a_wrong_backend(fault, message):
 
     with pytest.raises(AssertionError, match=message):
         check_lstm_backend(Wrong)
+
+
+@pytest.mark.parametrize("kind", [GRUCall, ScanCall])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (on_call(reset=lambda call: None), "(?s)resets=0.3.*output is wrong"),
+        (on_call(h=lambda call: call.h.detach()), "gradient of initial h is wrong"),
+    ],
+)
+def test_the_check_knows_the_other_layers(kind, fault, message):
+    class Other(TorchBackend):
+        calls = (kind,)
+
+        def run(self, call):
+            return fault(super().run, call)
+
+    with pytest.raises(AssertionError, match=message):
+        check_lstm_backend(Other)
 
 
 def test_the_check_refuses_a_backend_that_supports_nothing():

@@ -39,7 +39,9 @@ def arguments(module, steps, lanes):
 
 def exported(module, steps=Dim.DYNAMIC):
     example = arguments(module, 5, 7)
-    shapes = map_tensors(lambda each: [{5: steps, 7: Dim.DYNAMIC}.get(size) for size in each.shape], example)
+    shapes = map_tensors(
+        lambda each: [{5: steps, 7: Dim.DYNAMIC}.get(size, Dim.STATIC) for size in each.shape], example
+    )
     return torch.export.export(module.eval(), example, dynamic_shapes=shapes).module()
 
 
@@ -65,7 +67,7 @@ def test_export_with_any_number_of_steps_and_lanes(name, masks):
 def test_export_with_a_fixed_number_of_steps(name, masks):
     module = Positional(LAYERS[name](), *masks)
     given = arguments(module, 5, 2)
-    assert_close(exported(module, None)(*given), module(*given))
+    assert_close(exported(module, Dim.STATIC)(*given), module(*given))
 
 
 @pytest.mark.parametrize(

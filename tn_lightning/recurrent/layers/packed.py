@@ -1,6 +1,6 @@
 """Running an LSTM or a GRU on torch's kernel: dense, or packed with a row for each stretch between resets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,14 +15,15 @@ def run_kernel(
 ) -> tuple[Tensor, ...]:
     """Run the call's weights over other input, which is packed if `batch_sizes` are given."""
     state = [each.contiguous() for each in state]
-    kernel, hx = (torch.lstm, state) if isinstance(call, LSTMCall) else (torch.gru, state[0])
+    kernel: Callable[..., tuple[Tensor, ...]] = torch.lstm if isinstance(call, LSTMCall) else torch.gru
+    hx = state if isinstance(call, LSTMCall) else state[0]
     biased, layers = call.weights[0].bias_ih is not None, len(call.weights) // call.directions
     # A trace must be the same with and without gradients.
     training = torch.is_grad_enabled() or call.dropout > 0 or torch.jit.is_tracing()
     options = call.flat_weights(), biased, layers, call.dropout, training, call.bidirectional
     if batch_sizes is None:
-        return kernel(input, hx, *options, False)  # type: ignore[operator]
-    return kernel(input, batch_sizes, hx, *options)  # type: ignore[operator]
+        return kernel(input, hx, *options, False)
+    return kernel(input, batch_sizes, hx, *options)
 
 
 class Layout:

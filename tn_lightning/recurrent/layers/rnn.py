@@ -98,7 +98,7 @@ class RNNLayer(nn.RNNBase):
             self._check(input, state, shapes, weights[0].weight_ih)
         state = state if lanes else [each.unsqueeze(1) for each in state]
         options = self.bidirectional, self.dropout if self.training else 0.0
-        return self._call_class(input, *state, weights, *options)  # type: ignore[arg-type]
+        return self._call_class(input, *state, weights, *options)  # type: ignore[arg-type, call-arg]
 
     def _check(self, input: Tensor, state: State, shapes: list[tuple[int, ...]], weight: Tensor) -> None:
         if input.shape[-1] != self.input_size or input.shape[0] == 0:

@@ -1,6 +1,7 @@
 """The linear recurrence, and a gated layer on it."""
 
 import functools
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +50,12 @@ def scan(
         reset = masks.check_reset(reset, b.shape[:2])
 
     wide = torch.promote_types(dtype, torch.float32)
-    call = ScanCall(*(each if each.dtype == wide else each.to(wide) for each in (a, b, state)))
-    h = stepwise.run_scan(call.a, call.b, call.h, reset) if modes.is_traced(b) else _run(call, reset, backend)
+    a, b, state = (each if each.dtype == wide else each.to(wide) for each in (a, b, state))
+    if modes.is_traced(b):
+        h = stepwise.run_scan(a, b, state, reset)
+    else:
+        call = ScanCall(a, b, state, *masks.read_reset(reset, b))
+        h = cast(Tensor, selection.choose(backend, call).run(call))
     return h if dtype == wide or modes.is_autocast(h) else h.to(dtype)
 
 
@@ -64,11 +69,6 @@ def _check(b: Tensor, state: Tensor) -> None:
             f"scan needs a state of shape {tuple(b.shape[1:])}, which is one step of its result, "
             f"got {tuple(state.shape)}."
         )
-
-
-def _run(call: ScanCall, reset: Tensor | None, backend: str | Backend) -> Tensor:
-    call.reset, call.device_reset = masks.read_reset(reset, call.b)
-    return selection.choose(backend, call).run(call)  # type: ignore[return-value]
 
 
 class MinGRU(nn.Module):
