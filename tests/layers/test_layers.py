@@ -87,6 +87,15 @@ def test_nan_in_padding_reaches_no_real_step(name):
     assert_close((output, gradient[:10]), (expected[0], expected[1][:10]))
 
 
+@pytest.mark.parametrize("name", ["stack", "torch's"])
+def test_with_valid_nan_in_padding_reaches_no_gradient_of_a_stack(name):
+    layer, input = LAYERS[name](), torch.randn(14, 3, 4, requires_grad=True)
+    leaves, valid = [input, *layer.parameters()], torch.arange(14)[:, None] < torch.tensor([14, 9, 0])
+    expected = with_gradients(each_alone(layer, input)[valid], leaves)
+    input.detach()[~valid] = NAN
+    assert_close(with_gradients(layer(input, reset=RESET, valid=valid)[0][valid], leaves), expected)
+
+
 @each_layer
 def test_a_reset_at_the_first_step_ignores_the_given_state(name):
     layer, input = LAYERS[name](), torch.randn(3, 3, 4)

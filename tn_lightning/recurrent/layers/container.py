@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..._internal.isolated_eval import undisturbed
 from ..._internal.tree import map_tensors, replace_tensors, tensors
 from . import modes
+from .gather import moved
 from .masks import check_reset
 
 
@@ -59,7 +60,7 @@ class Recurrent(nn.Sequential):
             input: `(T, B, ...)`, or a nest of such tensors.
             state: What an earlier call returned. None, for the whole or for an entry, means fresh.
             reset: A `(T, B)` bool mask, true where a lane starts afresh.
-            valid: A `(T, B)` bool mask, false on padding.
+            valid: A `(T, B)` bool mask, false on padding. NaN and inf there are read as zeros.
 
         Returns:
             The last layer's output, and the state after it.
@@ -70,6 +71,8 @@ class Recurrent(nn.Sequential):
             raise ValueError(
                 f"Recurrent needs a state that is a tuple of {count}, one for each stateful layer."
             )
+        if valid is not None:
+            input = map_tensors(lambda each: _finite_padding(each, valid), input)
         output, states = input, list[Any]()
         for layer, takes in layers:
             masks = _masks(takes, input, reset, valid)
@@ -135,6 +138,13 @@ def _masks(takes: _Signature, input: Any, reset: Tensor | None, valid: Tensor | 
             first = tensors(input)[0]
             masks[name] = first.new_full(first.shape[:2], name == "valid", dtype=torch.bool)
     return masks
+
+
+def _finite_padding(input: Tensor, valid: Tensor) -> Tensor:
+    """Nobody reads the outputs on padding, but a gradient of zero times NaN would reach the real steps."""
+    if not input.is_floating_point():
+        return input
+    return input.where(moved(valid, input.device)[:, :, *[None] * (input.dim() - 2)] | input.isfinite(), 0)
 
 
 def _initial_state(layer: nn.Module) -> Callable[[int], Any] | None:

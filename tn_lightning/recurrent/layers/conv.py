@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .gather import moved
 from .masks import check_reset
 
 
@@ -65,7 +66,7 @@ class CausalConv(nn.Conv1d):
             return super().forward(padded.permute(1, 2, 0)).permute(2, 0, 1), padded[steps:].clone()
 
         # The number of resets so far tells the sequences of a lane apart.
-        sequence = check_reset(reset, input.shape[:2]).to(input.device, non_blocking=True).cumsum(0)
+        sequence = moved(check_reset(reset, input.shape[:2]), input.device).cumsum(0)
         sequence = torch.cat([sequence.new_zeros(state.shape[:2]), sequence])
         last = padded[steps:].where((sequence[steps:] == sequence[-1])[:, :, None], 0)
         return self._weigh(self._windows(padded, sequence, steps, span)), last

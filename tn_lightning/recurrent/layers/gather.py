@@ -5,10 +5,15 @@ import torch
 from torch import Tensor
 
 
+def moved(mask: Tensor, device: torch.device) -> Tensor:
+    """Return a mask on the device. Only a copy to the host has to be waited for."""
+    return mask.to(device, non_blocking=device.type == "cuda")
+
+
 def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy an array to the device, behind the work that is queued there."""
     tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    return moved(tensor.pin_memory() if device.type == "cuda" else tensor, device)
 
 
 def take(tensor: Tensor, index: np.ndarray) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .calls import LSTMCall, RNNCall, RNNWeights
-from .gather import send
+from .gather import moved, send
 
 Step = Callable[[list[Tensor], dict[str, Tensor]], list[Tensor]]
 """Returns the next state, whose first tensor is the output, from a state and one step of each sequence."""
@@ -20,19 +20,19 @@ def run_scan(a: Tensor, b: Tensor, h: Tensor, reset: Tensor | None) -> Tensor:
     """Return all of a scan."""
     sequences = {"a": a, "b": b}
     if reset is not None:
-        carries = ~reset.to(b.device, non_blocking=True)[:, :, *[None] * (b.dim() - 2)]
+        carries = ~moved(reset, b.device)[:, :, *[None] * (b.dim() - 2)]
         sequences |= {"a": a.where(carries, 0), "carries": carries}
     return _loop(lambda state, now: [now["a"] * state[0] + now["b"]], [h], sequences)[0]
 
 
 def run_rnn(call: RNNCall, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, ...]:
-    """Return the result of a call on padded input, given its lengths, and any resets that it lacks."""
+    """Return the result of a call on padded input, with lengths and any resets but its own as tensors."""
     input, masks = call.input, {}
     if reset is not None:
-        masks["carries"] = ~reset.to(input.device, non_blocking=True)[:, :, None]
+        masks["carries"] = ~moved(reset, input.device)[:, :, None]
     if lengths is not None:
         steps = torch.arange(input.shape[0], device=input.device)
-        masks["valid"] = steps[:, None, None] < lengths.to(input.device, non_blocking=True)[:, None]
+        masks["valid"] = steps[:, None, None] < moved(lengths, input.device)[:, None]
         input = input.where(masks["valid"], 0)
     fresh: Sequence[Tensor] = ()
     if call.reset is not None:
@@ -70,7 +70,6 @@ def _lstm(input: Tensor, weights: RNNWeights, dtype: torch.dtype) -> tuple[Step,
 
 def _gru(input: Tensor, weights: RNNWeights, dtype: torch.dtype) -> tuple[Step, dict[str, Tensor]]:
     """As `_lstm`. The gates and the new value have products of their own, so that no step splits or adds."""
-
     size = 2 * weights.weight_hh.shape[1]
 
     def parts(tensor: Tensor | None) -> list[Tensor]:
@@ -127,7 +126,6 @@ def _exported_loop(
         return after, after[0].clone()
 
     # This operator takes no tensors that share memory, and needs a state's strides to stay the same.
-    final, output = scan(
-        body, [each.clone(memory_format=torch.contiguous_format) for each in state], sequences
-    )
+    state = [each.clone(memory_format=torch.contiguous_format) for each in state]
+    final, output = scan(body, state, sequences)
     return output, final
