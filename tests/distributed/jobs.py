@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import tn_lightning as tnl
+from tests.recurrent.zoo import same_padded
 from tests.resume.support import EXPERIMENTS, PLATEAU, Diary, SaveEverywhere, outcome
 from tests.support import PlainTagger, Tagger, documents, points, trainer, weights
 
@@ -66,7 +67,7 @@ JOBS = {
     "line search": (line_search, {}),
     "iterated": (iterated, {}),
 }
-MOVED = ("classifier", "tagger")
+MOVED = ("classifier", "tagger", "horizon")
 """The jobs that are also resumed on another number of processes."""
 
 
@@ -113,6 +114,17 @@ def resumes_exactly(name, **options):
     return len(saver.paths)
 
 
+def refusal(**options):
+    """The second process has no sequence to check the network on."""
+    data = tnl.SequenceDataModule(
+        [{"input": torch.randn(5, 4), "target": torch.randn(5, 4)}], lanes=1, chunk=4
+    )
+    try:
+        trainer(strategy=ddp(), **options).fit(tnl.TBPTTEngine(same_padded(), nn.MSELoss()), data)
+    except ValueError as error:
+        return str(error)
+
+
 def ddp():
     return DDPStrategy(process_group_backend="gloo")
 
@@ -129,6 +141,7 @@ def everything(**options):
     engine, data = three_samples(2)
     loader = DataLoader(data.val)
     results["plain loader"] = trainer(strategy=ddp(), **options).validate(engine, loader, verbose=False)
+    results["refusal"] = refusal(**options)
     torch.save(results, f"rank-{torch.distributed.get_rank()}.pt")
 
 

@@ -79,6 +79,10 @@ def test_two_processes_give_the_result_of_one(two, name):
     assert_alike(*lines)
 
 
+def test_all_processes_refuse_a_network_that_one_has_checked(two):
+    assert two[1][0]["refusal"] == two[1][1]["refusal"] and "looks ahead" in two[1][1]["refusal"]
+
+
 def test_no_sample_is_counted_twice(two):
     results = two[1][0]
     assert results["three samples"]["figures"]["val/accuracy"].item() == pytest.approx(100 / 3)

@@ -11,7 +11,7 @@ from torch import nn
 import tn_lightning as tnl
 from tests.engine.test_cuda import NeverWaits
 from tests.resume.support import SaveEverywhere
-from tests.support import SYMBOLS, PlainTagger, Tagger, documents, trainer, weights
+from tests.support import SYMBOLS, PlainTagger, documents, trainer, weights
 
 GPU = "cuda"
 CALLS = []
@@ -188,7 +188,6 @@ def outside_parameter():
         (lambda: Cell(lambda _, output: output * random.random()), "random numbers on the CPU"),
         (outside_parameter, r"lose the gradient of a tensor of shape \(7,\)"),
         (cudnn_dropout, "Dropout between cuDNN's"),
-        (Tagger, "resets in a CUDA graph need"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")

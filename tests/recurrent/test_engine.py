@@ -143,7 +143,7 @@ def test_200_steps_match_a_plain_loop_with_clipping_accumulation_and_a_schedule(
         scheduler=partial(torch.optim.lr_scheduler.OneCycleLR, max_lr=0.02),
     )
     fit = trainer(max_epochs=10, gradient_clip_val=0.1, accumulate_grad_batches=window, precision="64-true")
-    fit.fit(engine, tnl.SequenceDataModule([sample], lanes=lanes, chunk=chunk, stream=True))
+    fit.fit(engine, tnl.SequenceDataModule([sample], lanes=lanes, chunk=chunk, stream=True, shuffle=False))
     assert fit.global_step == 200
     torch.testing.assert_close(weights(model), weights(plain), atol=1e-9, rtol=1e-9)
 

@@ -30,9 +30,28 @@ def classifier(scheduler=ONE_CYCLE, workers=0, width=4, dropout=0.3, seed=None):
     return engine, tnl.DataModule(train, val, predict=val, batch_size=width, num_workers=workers, seed=seed)
 
 
-def tagger(scheduler=ONE_CYCLE, workers=0, width=4, dropout=0.3, seed=None, network=Tagger, labelled=False):
+class LearnedStartTagger(PlainTagger):
+    """Has a learned initial state, and its lanes on axis 0."""
+
+    def __init__(self, dropout=0.0):
+        super().__init__(dropout)
+        self.first = nn.Parameter(torch.randn(2, 6))
+
+    def initial_state(self, lanes):
+        return self.first.expand(lanes, 2, 6)
+
+    def forward(self, input, state):
+        output, state = super().forward(input, state.transpose(0, 1).contiguous().split(1))
+        return output, torch.cat(state).transpose(0, 1)
+
+
+def tagger(
+    scheduler=ONE_CYCLE, workers=0, width=4, dropout=0.3, seed=None, network=Tagger, labelled=False, horizon=0
+):
     meters = {"perplexity": tnl.PerplexityMeter(), "counts": tnl.ConfusionMeter(SYMBOLS)}
-    engine = tnl.TBPTTEngine(network(dropout), nn.CrossEntropyLoss(), scheduler=scheduler, meters=meters)
+    engine = tnl.TBPTTEngine(
+        network(dropout), nn.CrossEntropyLoss(), scheduler=scheduler, meters=meters, horizon=horizon
+    )
     train, val = (
         documents([15, 9, 7, 4, 3, 2, 1], labelled=labelled),
         documents([5, 0, 3, 1], seed=1, labelled=labelled),
@@ -48,6 +67,7 @@ EXPERIMENTS = {
     "tagger": tagger,
     "plain tagger": partial(tagger, network=PlainTagger),
     "labelled": partial(tagger, labelled=True),
+    "horizon": partial(tagger, network=LearnedStartTagger, horizon=4),
 }
 
 

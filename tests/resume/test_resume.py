@@ -67,6 +67,7 @@ def assert_resumes(build, paths, whole, entries, **options):
         ("tagger", "accumulating"),
         ("plain tagger", "plain"),
         ("labelled", "accumulating"),
+        ("horizon", "accumulating"),
     ],
 )
 def test_every_checkpoint_resumes_to_the_same_bits(experiment, setting, device):

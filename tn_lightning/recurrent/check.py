@@ -1,126 +1,209 @@
-"""Finding out, before the first update, whether a network keeps lanes and sequences apart.
+"""Finding out whether every sequence gets the outputs that it would get alone and whole.
 
-Its layers do not tell: a `batch_first` or bidirectional layer is fine if it is used within one step. So the
-network is run on a few real positions, twice, with a change that must make no difference.
+A network's layers do not tell: a `batch_first` or bidirectional one is fine if it is used within one step.
+Nor does its state: a memory may keep an old sequence that it no longer reads. So only outputs are compared.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import copy
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from .._internal.isolated_eval import undisturbed
+from .._internal.isolated_eval import isolated_eval
 from .._internal.tree import map_tensors, tensors
-from .carry import Carry
+from .lanes import Nest
+from .network import StatefulNetwork
+from .trial import IDLE, Outputs, Trial, awakened, largest_gaps, varied_values
 
-_LANES = 3
-_FIRST_LANE_OF_STATE = (..., 0, slice(None))
+# Lanes that refill around a chunk's start at step 4. A digit counts a sequence's steps, and a dot is idle.
+_REFILLS = ("01234567", "01201234", "012.0123", "01234012", "01010.01")
+_STEPS, _LANES = len(_REFILLS[0]), len(_REFILLS)
+_LONGEST = 256
+_FEW_WEIGHTS = 2**25
+
+_NOT_REPEATABLE = (
+    "The network returns other outputs when it is called again with the same arguments, so it keeps "
+    "something of its own between calls. Return all that it remembers in its state."
+)
+_MIXES_LANES = "The network mixes lanes: one lane's output depends on the others. "
+_LOOKS_AHEAD = (
+    "The network looks ahead: its output at a step depends on later steps. Pad convolutions on the left "
+    "only, as tnl.CausalConv does, give attention a causal mask, and normalise each step by itself."
+)
+_BIDIRECTIONAL = (
+    " A bidirectional layer cannot be truncated: train it on whole sequences with DataModule and OptimEngine."
+)
+_FORGETS = (
+    "The network forgets its state: a sequence in chunks gets other outputs than it gets whole. Start from "
+    "`state`, and return in it all that later steps need, such as a convolution's last inputs "
+    "(tnl.CausalConv), attention's keys and values, or each lane's position."
+)
+_FORGETS_LATE = (
+    "The network forgets its state in a long sequence: in chunks it gets other outputs than it gets whole. "
+    "If its memory has a limit, let each step look back that far and no further, also within a chunk."
+)
+_CROSSES_A_RESET = (
+    "The network crosses a reset: it takes `reset` but carries context across it, so sequences would mix. "
+    "Hand `reset` to every layer that looks back, as in `self.lstm(input, state, reset=reset)` for a "
+    "tnl.LSTM, or remove the parameter, and the engine clears the state."
+)
+_RESETS_WRONGLY = (
+    "The network takes `reset`, but a sequence that follows a reset, or runs beside one, gets other outputs "
+    "than it gets from the first state. Put just that lane back to the first state, its position included, "
+    "or remove the parameter and define initial_state(lanes)."
+)
+_IGNORES_INITIAL_STATE = (
+    "The network defines initial_state, but starts from another state at a `reset`. Go back to the initial "
+    "state there, or remove the `reset` parameter, and the engine does so."
+)
+_NOT_ZEROS = (
+    "The network's fresh state is not zeros: a lane that is cleared gets other outputs than state=None "
+    "gives. Define initial_state(lanes), which returns that state, or let forward take `reset`. A memory "
+    "that starts empty needs one size throughout, with a mask of the entries in use."
+)
 
 
-def check_network(network: nn.Module, chunk: Mapping[str, Any]) -> None:
-    """Raise if the network would mix lanes or sequences."""
-    steps = (
-        2 if len(chunk["reset"]) < 4 else 4
-    )  # Never the number of lanes, so that the axes can be told apart.
-    half = steps // 2
-    ours, others = _positions(chunk, (2, steps, _LANES))
-    try:
-        output, state = trial(network, chunk, ours)
-    except Exception as error:
-        error.add_note(
-            f"Raised in a trial of the network on {steps} steps of {_LANES} lanes. {_cure(network)}"
-        )
-        raise
-    _check_shapes(network, output, state, steps)
+@dataclass(frozen=True)
+class Usage:
+    """How a network will be run, and so which promises matter.
 
-    changed, after = trial(network, chunk, torch.cat([ours[:, :1], others[:, 1:]], dim=1))
-    if _differ(output, changed, (slice(None), 0)) or _differ(state, after, _FIRST_LANE_OF_STATE):
-        raise ValueError(
-            f"The network mixes lanes: one lane's result depends on the others' input. {_cure(network)}"
-        )
+    Attributes:
+        longest: The steps of the longest sequence. No trial is much longer, as a table of positions may end.
+        carries: Whether the state crosses from chunk to chunk.
+        refills: Whether a sequence may follow another in its lane.
+        trains: Whether the weights will change.
+    """
 
-    if Carry(network).takes_reset:
-        shifted = map_tensors(lambda each: each + 0.5 if each.is_floating_point() else each, state)
-        one, state_one = trial(network, chunk, ours, state, reset_at=half)
-        two, state_two = trial(
-            network, chunk, torch.cat([others[:half], ours[half:]]), shifted, reset_at=half
-        )
-        if _differ(one, two, (slice(half, None), 0)) or _differ(state_one, state_two, _FIRST_LANE_OF_STATE):
-            raise ValueError(
-                "The network takes `reset` but carries context across it, so sequences would mix. Hand "
-                "`reset` to every layer that looks back, as in `self.lstm(input, state, reset=reset)` for a "
-                "tnl.LSTM, or remove the parameter, and lanes will refill at chunk starts."
-            )
+    longest: int = 0
+    carries: bool = True
+    refills: bool = True
+    trains: bool = True
 
 
-def trial(
-    network: nn.Module, chunk: Mapping[str, Any], positions: Tensor, state: Any = None, reset_at: int = 0
-) -> tuple[Any, Any]:
-    """Run the network on a grid of the chunk's positions, and leave no trace in it or in the generators."""
-    input = map_tensors(lambda each: each.flatten(0, 1)[positions.to(each.device)], chunk["input"])
-    reset = torch.zeros(positions.shape, dtype=torch.bool)
-    reset[reset_at, slice(None) if state is None else 0] = True
-    with (
-        undisturbed(network),
-        torch.compiler.set_stance("force_eager"),
-        _no_backward_direction(network, *positions.shape),
+def check_network(network: nn.Module, input: Nest, real: Tensor, usage: Usage) -> None:
+    """Raise a ValueError that names the promise that a network breaks, if it breaks one.
+
+    Args:
+        network: It is left as it was, and so are the global generators.
+        input: Tensors (T, B, ...), to take values from.
+        real: Booleans (T, B) on the CPU, which are false on padding and true somewhere.
+        usage: How the network will be run.
+    """
+    values = varied_values(input, real)
+    small = (
+        sum(each.numel() for each in network.parameters() if not nn.parameter.is_lazy(each)) < _FEW_WEIGHTS
+    )
+    with isolated_eval(network), awakened(network) if usage.trains else nullcontext():
+        trial = Trial(StatefulNetwork(network), values)
+        fault = _first_fault(trial, usage)
+        # Rounding shrinks with the precision, and a fault does not. So a finer copy has the last word on a
+        # refusal, and on a pass in half precision, unless it cannot be made or run.
+        for dtype in (torch.float32, torch.float64):
+            coarse = trial.eps > torch.finfo(torch.float32).eps
+            if (coarse and small) or (fault and (coarse or dtype == torch.float64)):
+                with suppress(Exception), torch.autocast(tensors(values)[0].device.type, enabled=False):
+                    finer = _converted(network, values, dtype)
+                    trial, fault = finer, _first_fault(finer, usage)
+    if fault:
+        raise ValueError(f"{fault} If that is meant, pass check=False.")
+
+
+def _converted(network: nn.Module, values: Nest, dtype: torch.dtype) -> Trial:
+    twin = copy.deepcopy(network)
+    twin = twin.double() if dtype == torch.float64 else twin.float()  # `to` would make complex weights real.
+    return Trial(
+        StatefulNetwork(twin), map_tensors(lambda x: x.to(dtype) if x.is_floating_point() else x, values)
+    )
+
+
+def _first_fault(trial: Trial, usage: Usage) -> str | None:
+    """Try each promise in turn, so that the first to break is the cause and not a consequence.
+
+    Runs of one shape draw the same random numbers. Those of different shapes do not, so a network that is
+    random in evaluation mode is allowed its noise there.
+    """
+    network = trial.network
+    grid = torch.randint(2**20, (_STEPS, _LANES), generator=torch.Generator().manual_seed(0))
+    step, lane = torch.meshgrid(torch.arange(_STEPS), torch.arange(_LANES), indexing="ij")
+    whole = trial.run(grid)
+    if trial.differ(_rows(whole), _rows(trial.run(grid))):
+        return _NOT_REPEATABLE
+    noise = largest_gaps(whole, trial.run(grid, seed=1))
+
+    cuts = [4] if usage.carries else []
+    if _leaks(trial, grid, lane % 2 == 0, cuts) or trial.differ(
+        _rows(whole, lane == 1), _rows(trial.run(grid[:, 1:2])), noise
     ):
-        return Carry(network).run(input, state, reset)
+        return _MIXES_LANES + network.time_major_hint()
+    if _leaks(trial, grid, step >= 5, outputs=whole) or trial.differ(
+        _rows(whole, step < 3), _rows(trial.run(grid[:3])), noise
+    ):
+        backwards = any(isinstance(m, nn.RNNBase) and m.bidirectional for m in network.module.modules())
+        return _LOOKS_AHEAD + _BIDIRECTIONAL * backwards
+    if usage.carries and trial.differ(_rows(whole), _rows(trial.run(grid, [1, 4, 5])), noise):
+        return _FORGETS
+    refills = usage.refills and (usage.carries or network.takes_reset)
+    if refills and (fault := _refill_fault(trial, grid, whole, noise, cuts)):
+        return fault
+    if usage.longest > _STEPS:
+        with suppress(Exception):  # It may take no more steps in one call than a chunk has.
+            return _late_fault(trial, min(usage.longest, _LONGEST), usage.carries)
+    return None
 
 
-def _positions(chunk: Mapping[str, Any], shape: tuple[int, ...]) -> Tensor:
-    real = (chunk["sequence_id"] >= 0).flatten().nonzero()[:, 0]
-    return real[torch.randint(len(real), shape, generator=torch.Generator().manual_seed(0))]
+def _refill_fault(
+    trial: Trial, grid: Tensor, whole: Outputs, noise: list[float], cuts: list[int]
+) -> str | None:
+    """Run lanes in which each sequence is the start of one in `grid`, which has the outputs `whole`."""
+    network = trial.network
+    step = torch.tensor([[IDLE if mark == "." else int(mark) for mark in lane] for lane in _REFILLS]).T
+    reset, real = (step == 0).contiguous(), step != IDLE
+    source = (torch.arange(_LANES) + reset.cumsum(0)) % _LANES
+    positions = grid[step, source].masked_fill(~real, IDLE)
+    outputs = trial.run(positions, cuts, reset)
+    if network.takes_reset and _leaks(trial, positions, real & (reset.cumsum(0) == 1), cuts, reset, outputs):
+        return _CROSSES_A_RESET
+    if trial.differ([each[step, source][real] for each in whole], _rows(outputs, real), noise):
+        return _RESETS_WRONGLY if network.takes_reset else _NOT_ZEROS
+    # An initial state of zeros, counters or masks may serve only to have something for a reset to clear.
+    initial = tensors(network.fresh(1, torch.device("cpu"))) if network.takes_reset else []
+    if any(each.is_floating_point() and each.nan_to_num(0, 0, 0).any() for each in initial):
+        unreset = trial.run(grid, reset=torch.zeros_like(reset))
+        return _IGNORES_INITIAL_STATE if trial.differ(_rows(whole), _rows(unreset)) else None
+    return None
 
 
-@contextmanager
-def _no_backward_direction(network: nn.Module, steps: int, lanes: int) -> Iterator[None]:
-    """Refuse a bidirectional layer that runs along the chunk's time axis."""
-
-    def refuse(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
-        shape = getattr(arguments[0], "shape", ())[:2] if arguments else ()
-        if shape == ((lanes, steps) if layer.batch_first else (steps, lanes)):
-            raise ValueError(
-                "A bidirectional layer cannot be truncated: its backward direction needs the steps after "
-                "the chunk, so it has no state to carry or reset. Train it on whole sequences with "
-                "DataModule and OptimEngine, giving tnl.LSTM their `lengths`."
-            )
-
-    with ExitStack() as hooks:
-        for layer in network.modules():
-            if isinstance(layer, nn.RNNBase) and layer.bidirectional:
-                hooks.enter_context(layer.register_forward_pre_hook(refuse))
-        yield
+def _late_fault(trial: Trial, steps: int, carries: bool) -> str | None:
+    """Run one long sequence, for windows and memories that the short ones do not outgrow."""
+    positions = torch.randint(2**20, (steps, 1), generator=torch.Generator().manual_seed(1))
+    step, whole = torch.arange(steps)[:, None], trial.run(positions)
+    if _leaks(trial, positions, step >= (steps // 2 | 1), outputs=whole):
+        return _LOOKS_AHEAD
+    if not carries:
+        return None
+    # Rounding can grow along a sequence. What it has come to before the cut is allowed after it.
+    chunked, late = trial.run(positions, [steps - 2]), step >= steps - 2
+    drift = largest_gaps(_rows(whole, ~late), _rows(chunked, ~late))
+    return _FORGETS_LATE if trial.differ(_rows(whole), _rows(chunked), drift) else None
 
 
-def _check_shapes(network: nn.Module, output: Any, state: Any, steps: int) -> None:
-    given = f"For an input of {steps} steps and {_LANES} lanes"
-    for each in tensors(state):
-        if each.ndim < 2 or each.shape[-2] != _LANES:
-            raise ValueError(
-                f"{given}, the network's state has shape {tuple(each.shape)}; lanes belong on its axis -2. "
-                f"{_cure(network)}"
-            )
-    timed = [each for each in tensors(output) if each.ndim]
-    if not timed or any(each.shape[:2] != (steps, _LANES) for each in timed):
-        raise ValueError(
-            f"{given}, the network's output has shape {[tuple(each.shape) for each in tensors(output)]}; it "
-            f"must have a value for every step and lane, also where only a label is scored. {_cure(network)}"
-        )
+def _leaks(
+    trial: Trial,
+    positions: Tensor,
+    changed: Tensor,
+    cuts: list[int] | None = None,
+    reset: Tensor | None = None,
+    outputs: Outputs | None = None,
+) -> bool:
+    """Return whether other values where `changed` is true move the `outputs` at any other real position."""
+    outputs = outputs or trial.run(positions, cuts or (), reset)
+    others = ~changed & (positions != IDLE)
+    return trial.differ(
+        _rows(outputs, others), _rows(trial.run(positions + changed, cuts or (), reset), others)
+    )
 
 
-def _differ(one: Any, two: Any, where: Any) -> bool:
-    pairs = [
-        (a[where].float(), b[where].float())
-        for a, b in zip(tensors(one), tensors(two), strict=True)
-        if a.ndim
-    ]
-    return not all(torch.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True) for a, b in pairs)
-
-
-def _cure(network: nn.Module) -> str:
-    if any(getattr(module, "batch_first", False) for module in network.modules()):
-        return "Chunks are time-major, (T, B, ...): build its layers without batch_first=True."
-    return "Chunks are time-major, (T, B, ...), and each lane is a sequence of its own."
+def _rows(outputs: Outputs, where: Tensor | None = None) -> Outputs:
+    return [each.flatten(0, 1) if where is None else each[where] for each in outputs]

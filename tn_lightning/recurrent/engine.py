@@ -1,22 +1,25 @@
 """The engine for truncated backpropagation through time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from .._internal.tree import map_tensors, replace_tensors
+from .._internal.distributed import all_gather
+from .._internal.tree import map_tensors
 from ..engine import OptimEngine, State
 from ..engine.criteria import ignore_index
 from ..engine.loss import Criterion
 from ..engine.meter_inputs import MeterInput
 from ..engine.optim import OptimizerFactory, SchedulerFactory
 from ..engine.schedulers import Interval
-from .carry import Carry
-from .check import check_network, trial
+from ..engine.stage import Stage
+from .carry import Boundary, Carry
+from .check import Usage, check_network
 from .chunk import Chunk
+from .lanes import Nest
 from .stage import RecurrentStage
 from .state import RecurrentState
 
@@ -25,18 +28,34 @@ class TBPTTEngine(OptimEngine):
     """An OptimEngine that carries a recurrent network's state from chunk to chunk.
 
     One chunk is one Lightning batch, so clipping, accumulation, schedulers and checkpoints work as ever. The
-    criterion and the meters get the scored positions only, flattened to (N, ...). `trainer.predict` gives one
-    output (T, ...) for each sequence, in the dataset's order. The arguments not listed are `OptimEngine`'s.
+    criterion and the meters get the scored positions only, flattened to (N, ...). `trainer.predict` returns
+    one output (T, ...) for each sequence, in the dataset's order. Arguments not listed are `OptimEngine`'s.
 
     Args:
-        network: `forward(input, state) -> (output, state)` on time-major input. The state is None at first,
-            which means zeros, and then a nest of tensors with lanes on axis -2. If `forward` also takes
-            `reset`, lanes refill in the middle of a chunk.
-        criterion: Gives the mean loss over rows.
+        network: `forward(input, state) -> (output, state)` on time-major input. The state is any nest of
+            tensors, each with its lanes on one axis. At first it is `network.initial_state(lanes)`, or
+            without that method None, which means zeros. `forward` may also take `reset`, and then starts
+            lanes afresh by itself, and `valid`, which is false on padding. Both are booleans (T, B).
+        criterion: Returns the mean loss over rows, or a `Loss`.
         optimizer: Makes the optimizer from the parameters.
         boundary: "detach" keeps the state's value across chunks and stops its gradient; "reset" drops it.
+        horizon: Each chunk's gradient also runs back through this many steps before it, which are computed
+            again from the state saved there. It never crosses a reset.
+        check: Whether to try, before the first chunk, that every sequence gets the outputs that it would get
+            alone and whole. Turn it off for a network that looks ahead on purpose.
         cuda_graph: On an NVIDIA GPU, record the network's forward and backward pass once, and replay them on
             training chunks of the same shape. The network's Python code does not run on those.
+
+    Example:
+        >>> import lightning
+        >>> walks = [torch.randn(length, 2).cumsum(0) for length in (8, 3, 5)]
+        >>> samples = [{"input": walk[:-1], "target": walk[1:]} for walk in walks]
+        >>> data = tnl.SequenceDataModule(samples, predict=samples, lanes=2, chunk=3)
+        >>> engine = tnl.TBPTTEngine(nn.GRU(2, 2), nn.MSELoss(), horizon=3)
+        >>> trainer = lightning.Trainer(max_epochs=1, barebones=True)
+        >>> trainer.fit(engine, data)
+        >>> [len(output) for output in trainer.predict(engine, data)]
+        [7, 2, 4]
     """
 
     state_class = RecurrentState
@@ -48,7 +67,9 @@ class TBPTTEngine(OptimEngine):
         criterion: Criterion | None = None,
         optimizer: OptimizerFactory | Sequence[OptimizerFactory] = torch.optim.Adam,
         *,
-        boundary: Literal["detach", "reset"] = "detach",
+        boundary: Boundary = "detach",
+        horizon: int = 0,
+        check: bool = True,
         cuda_graph: bool = False,
         lr: float | None = None,
         scheduler: SchedulerFactory | None = None,
@@ -70,38 +91,69 @@ class TBPTTEngine(OptimEngine):
             val_meters=val_meters,
             meter_inputs=meter_inputs,
         )
-        self.boundary = self.hparams["boundary"] = Carry(network, boundary).boundary
-        self.cuda_graph = cuda_graph
+        Carry(network, boundary, horizon=horizon, cuda_graph=cuda_graph)  # Refuses what does not go together.
+        self.boundary, self.horizon, self.check, self.cuda_graph = boundary, horizon, check, cuda_graph
+        self.hparams.update(boundary=boundary, horizon=horizon)
         self._checked = False
+        self._stage_to_check: RecurrentStage | None = None
 
-    def new_stage(self, name: str, dataset: str) -> Any:
-        stage = super().new_stage(name, dataset)
-        carrier = Carry(self.network, self.boundary, cuda_graph=self.cuda_graph and name == "train")
-        stage.state.carrier = carrier  # type: ignore[attr-defined]
+    def new_stage(self, name: str, dataset: str) -> RecurrentStage:
+        stage, training = cast(RecurrentStage, super().new_stage(name, dataset)), name == "train"
+        stage.state.runner = Carry(
+            self.network,
+            self.boundary,
+            horizon=self.horizon if training else 0,
+            cuda_graph=self.cuda_graph and training,
+            strict=self.check,
+        )
         return stage
 
-    def run_network(self, state: Any) -> None:
-        chunk, carrier = state.sample, state.carrier
+    def _forward(self, stage: Stage, batch: object, index: int) -> bool:
+        # Processes agree on the verdict, so they check where all have a batch, if only one that is not run.
+        together = self.trainer.world_size == 1 or stage.state.training or index == 0
+        if self.check and not self._checked and together:
+            self._stage_to_check = cast(RecurrentStage, stage)
+        counts = super()._forward(stage, batch, index)
+        if self._stage_to_check is not None:
+            self._check(self._stage_to_check, None)
+        return counts
+
+    def run_network(self, state: State) -> None:
+        assert isinstance(state, RecurrentState)
+        chunk, runner = state.sample, state.runner
         if not isinstance(chunk, Mapping) or not chunk.keys() >= Chunk.__annotations__.keys():
             raise TypeError(
                 "TBPTTEngine needs chunks: use a SequenceDataModule, or wrap your loader in "
                 "tnl.SplitInTime(loader, chunk)."
             )
-        if not self._checked and (chunk["sequence_id"] >= 0).any():
-            check_network(self.network, chunk)
-            self._checked = True
-        if state.saved_tensors is not None:
-            example = trial(self.network, chunk, torch.zeros(2, 3, dtype=torch.long))[1]
-            carrier.state, state.saved_tensors = replace_tensors(example, state.saved_tensors), None
+        if self._stage_to_check is not None:
+            self._check(self._stage_to_check, chunk)
         if state.evaluation == 0:
-            state.incoming = carrier.state
-            state.output = carrier(chunk)
+            state.incoming = runner.memory
+            state.output = runner(chunk)
         else:
-            outgoing, carrier.state = carrier.state, state.incoming
-            state.output = carrier(chunk)
-            carrier.state = outgoing
+            outgoing, runner.memory = runner.memory, state.incoming
+            state.output = runner(chunk)
+            runner.memory = outgoing
 
-    def select_scored(self, state: State) -> Any:
+    def _check(self, stage: RecurrentStage, chunk: Mapping[str, Nest] | None) -> None:
+        """Check the network on a chunk's values, if it has any, and raise on all processes or on none."""
+        self._stage_to_check, tried, failure = None, False, None
+        if chunk is not None and (real := chunk["sequence_id"] >= 0).any():
+            try:
+                tried, usage = True, Usage(stage.longest_sequence(), carries=self.boundary == "detach")
+                check_network(self.network, chunk["input"], real, usage)
+            except Exception as error:
+                failure = error
+        verdicts = all_gather((tried, failure and str(failure)), self.trainer.world_size)
+        if failure is not None:
+            raise failure
+        for _, message in verdicts:
+            if message is not None:
+                raise ValueError(message)
+        self._checked = any(tried for tried, _ in verdicts)
+
+    def select_scored(self, state: State) -> Nest:
         target = state.sample["target"]
         host = self.host_copy(target)
         keep = self.host_copy(state.sample["mask"]).cpu()
@@ -122,5 +174,5 @@ class TBPTTEngine(OptimEngine):
         state.scored = map_tensors(select, state.output), map_tensors(select, target)
         return state.scored[1] if host is target else select(host)
 
-    def prediction(self, state: State) -> dict[str, Any]:
+    def prediction(self, state: State) -> dict[str, Nest]:
         return {"output": state.output, "sequence_id": state.sample["sequence_id"]}

@@ -1,30 +1,45 @@
 """A stage of a TBPTTEngine: what it carries, logs, draws and predicts beyond any other."""
 
 import textwrap
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .._internal.tree import tensors
+from .._internal.tree import replace_tensors, tensors
 from ..engine.stage import Stage
 from ..engine.tensorboard import Board
-from .lanes import per_sequence, redeal
+from .carry import Memory, SavedMemory
+from .lanes import Nest
 from .loader import ChunkLoader
 from .picture import schedule_picture
 from .state import RecurrentState
+
+
+@runtime_checkable
+class _Counting(Protocol):
+    """A loader that knows how many sequences it has, empty ones included."""
+
+    sequences: int
+
+
+@runtime_checkable
+class _WritesText(Protocol):
+    """A data module that can let a network write a sample."""
+
+    def sample_text(self, network: nn.Module) -> str: ...
 
 
 class RecurrentStage(Stage):
     """A Stage whose state carries a network's from chunk to chunk."""
 
     state: RecurrentState
-    _before_batch: Any = None
+    _before_batch = Memory()
     _filled = _computed = 0
 
     def begin(self) -> None:
         super().begin()
-        self._before_batch = self.state.saved_tensors or self.state.carry
+        self._before_batch = self.state.runner.memory
 
     def commit(self) -> None:
         if self.in_batch and self.state.training and self.state.output is not None:
@@ -35,35 +50,71 @@ class RecurrentStage(Stage):
     def merge_predictions(self, batches: list[Any], indices: list[list[int]]) -> None:
         if batches:  # Otherwise they were not kept.
             chunks = [chunk for own in self.gather_batches(batches) for chunk in own]
-            batches[:] = per_sequence(chunks, getattr(self.loader, "sequences", 0))
+            batches[:] = _per_sequence(
+                chunks, self.loader.sequences if isinstance(self.loader, _Counting) else 0
+            )
             indices[:] = [[index] for index in range(len(batches))]
 
     def step_metrics(self) -> dict[str, float]:
         metrics = {"train/lane_fill": self._filled / self._computed} if self._computed else {}
         self._filled = self._computed = 0
-        if carried := [each.float() for each in tensors(self.state.carry)]:
-            lanes = carried[0].shape[-2]
-            metrics["train/state_norm"] = float(torch.nn.utils.get_total_norm(carried)) / lanes**0.5
+        memory = self.state.runner.memory
+        carried = [x.abs().float() for x in tensors(memory.state) if x.is_floating_point() or x.is_complex()]
+        if carried and memory.lanes:
+            metrics["train/state_norm"] = float(torch.nn.utils.get_total_norm(carried)) / memory.lanes**0.5
         return metrics
 
     def draw(self, board: Board) -> None:
         super().draw(board)
         if board and self.state.training and isinstance(loader := self.loader, ChunkLoader):
             board.image("train/lane_schedule", schedule_picture(loader.lanes(self.state.epoch), loader.chunk))
-            data = getattr(self.state.trainer, "datamodule", None)
-            if callable(sample_text := getattr(data, "sample_text", None)):
-                lines = sample_text(self.state.network).splitlines()
+            if isinstance(data := self.state.trainer.datamodule, _WritesText):  # type: ignore[attr-defined]
+                lines = data.sample_text(self.state.network).splitlines()
                 board.text("generated", "\n".join(textwrap.fill(line, 100) for line in lines))
 
-    def carried(self) -> list[Tensor]:
-        carry = self._before_batch if self.in_batch else self.state.saved_tensors or self.state.carry
-        return [each.cpu() for each in tensors(carry)]
+    def carried(self) -> SavedMemory:
+        runner = self.state.runner
+        return runner.save(self._before_batch if self.in_batch else runner.memory)
 
-    def load_carried(self, parts: list[list[Tensor]]) -> None:
-        # Only the tensors are saved, since their container may be any class. A trial run shows it again.
+    def load_carried(self, parts: list[SavedMemory | list[Tensor]]) -> None:
         trainer = self.state.trainer
-        own = redeal(parts, trainer.global_rank, trainer.world_size)
-        self.state.saved_tensors = [each.to(trainer.lightning_module.device) for each in own] or None
+        self.state.runner.load(list(map(_migrated, parts)), trainer.global_rank, trainer.world_size)
 
     def close(self) -> None:
-        self.state.carrier.release()
+        self.state.runner.release()
+
+    def longest_sequence(self) -> int:
+        """Return the steps of the longest sequence, or else of the present chunk."""
+        if isinstance(self.loader, ChunkLoader):
+            return max(int(lane.length.max(initial=0)) for lane in self.loader.lanes(self.state.epoch))
+        return len(self.state.reset)
+
+
+def _migrated(saved: SavedMemory | list[Tensor]) -> SavedMemory:
+    """Read format 1, which has a list of the state's tensors, with lanes on axis -2."""
+    if not isinstance(saved, list):
+        return saved
+    if not saved:
+        return {"lanes": 0, "state": None, "anchor": None, "past": None}
+    axes = [-2] * len(saved)
+    return {
+        "lanes": saved[0].shape[-2],
+        "state": {"tensors": saved, "axes": axes},
+        "anchor": None,
+        "past": None,
+    }
+
+
+def _per_sequence(chunks: list[dict[str, Nest]], sequences: int) -> list[Nest]:
+    """Turn chunks' outputs, each lane's in their order, into one output (T, ...) for each sequence."""
+    ids = torch.cat([chunk["sequence_id"].flatten() for chunk in chunks])
+    order = ids.argsort(stable=True)[int((ids < 0).sum()) :]
+    lengths = ids[order].bincount(minlength=sequences).tolist()
+    fields = zip(*(tensors(chunk["output"]) for chunk in chunks), strict=True)
+    pieces = [
+        torch.cat([part.flatten(0, 1) for part in field])[order].split(lengths)
+        if field[0].ndim
+        else [torch.tensor(torch.nan)] * len(lengths)  # An auxiliary loss belongs to no one sequence.
+        for field in fields
+    ]
+    return [replace_tensors(chunks[0]["output"], own) for own in zip(*pieces, strict=True)]

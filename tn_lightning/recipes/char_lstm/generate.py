@@ -6,7 +6,7 @@ import pickle
 import torch
 from torch import nn
 
-from ..._internal.isolated_eval import undisturbed
+from ..._internal.isolated_eval import isolated_eval
 from ...recurrent.carry import Carry
 from .network import LanguageModel
 from .vocabulary import BOUNDARY, UNKNOWN, Vocabulary
@@ -34,7 +34,7 @@ def generate(
     random.manual_seed(random.seed() if seed is None else seed)
     carry, device = Carry(network), next(network.parameters()).device
     unread, state, written = [BOUNDARY, *numbers], None, []
-    with undisturbed(network):
+    with isolated_eval(network):
         for _ in range(length):
             input = torch.tensor(unread)[:, None]
             scores, state = carry.run(input.to(device), state, input == BOUNDARY)
