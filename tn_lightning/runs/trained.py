@@ -46,7 +46,7 @@ def load(run: str | os.PathLike[str]) -> LightningModule:
         >>> from tn_lightning.cli import main
         >>> main("run char-lstm --trainer.max_steps 1 --model.network.hidden 8".split())
         epoch 0 ...
-        >>> engine = load("lightning_logs/char-lstm")
+        >>> engine = tnl.load("lightning_logs/char-lstm")
         >>> scores, state = engine(torch.zeros(5, 1, dtype=torch.long))
         >>> scores.shape[:2], engine.training
         (torch.Size([5, 1]), False)
@@ -56,7 +56,8 @@ def load(run: str | os.PathLike[str]) -> LightningModule:
         if "data" in needed:
             restore_data(experiment, saved, None)
         engine: LightningModule = experiment.get("model")
-        if len(dtypes := _floating_types(saved["state_dict"])) == 1:  # As after precision="64-true".
+        dtypes = _floating_types(saved["state_dict"])
+        if len(dtypes) == 1 and dtypes != _floating_types(engine.state_dict()):  # As after "64-true".
             engine.to(*dtypes)
         engine.on_load_checkpoint(saved)
         load_weights(engine, saved, path)
@@ -88,10 +89,9 @@ def _opened(
     config, path = read(RunFolder.at(run).config), checkpoint_at(run)
     saved = read_checkpoint(path)
     folders = [os.getcwd(), config.get("provenance", {}).get("directory", os.getcwd())]
+    config |= {"trainer": {}, "logs": []}  # So that their modules need not be there.
     with rng.seeded(0):  # Puts the generators back, also if a module draws as it is imported.
-        experiment = Experiment(
-            merge(config, changes | {"import_from+": folders, "trainer": None, "logs": []})
-        )
+        experiment = Experiment(merge(config, {**changes, "import_from+": folders}))
         restore_references(experiment, saved)
         with experiment.applied():
             for seed in rng.seeders().values():  # Unlike `torch.manual_seed`, these leave an idle GPU alone.
