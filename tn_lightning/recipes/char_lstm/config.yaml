@@ -17,6 +17,7 @@ model:
     hidden: 256
     layers: 1
     dropout: 0.1
+    cell: lstm            # Or gru, min-gru.
   criterion: cross-entropy
   optimizer: {class_path: adamw, lr: 0.01, weight_decay: 0.1}
   scheduler: warmup-cosine
