@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -104,3 +105,46 @@ def test_an_unreadable_image_is_named(fault, monkeypatch):
 def test_bad_arguments(arguments):
     with pytest.raises(ValueError, match=f"`{next(iter(arguments))}` is"):
         ImageReader(**arguments)
+
+
+def exif_block(*entries):
+    """Write entries (tag, type, count, value) as the only directory of an EXIF block."""
+    directory = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + directory + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    ("exif", "turned"),
+    [
+        (b"Exif\0\0not a TIFF header", False),
+        (b"Exif\0\0II*\0\x08", False),
+        (exif_block((0x0112, 3, 1, 6))[:-10], False),
+        (exif_block((0x0112, 2, 3, 0x6261)), False),  # The orientation is text.
+        (exif_block((0x0112, 3, 1, 6), (0x011A, 2, 3, 0x6261)), True),  # The resolution is text.
+        (exif_block((0x0112, 3, 1, 6), (0x8769, 4, 1, 1 << 30)), True),  # A directory is missing.
+    ],
+)
+def test_a_faulty_exif_block_is_passed_over(exif, turned, suffix):
+    stored = np.array([[0, 50, 100], [150, 200, 250]], np.uint8).repeat(16, 0).repeat(16, 1)
+    Image.fromarray(stored).save(f"photo.{suffix}", exif=exif, lossless=True)
+    expected = torch.tensor((np.rot90(stored, -1) if turned else stored) / 255).float()
+    torch.testing.assert_close(ImageReader(channels=1)(f"photo.{suffix}")[0], expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("bits", "photometric", "kind", "data"),
+    [
+        (12, 1, 1, bytes.fromhex("333fff")),
+        (16, 0, 1, struct.pack("<2H", 52428, 0)),
+        (8, 0, 1, bytes([204, 0])),
+        (32, 0, 3, struct.pack("<2f", 0.8, 0)),
+    ],
+)
+def test_a_tiff_is_read_on_the_scale_of_its_tags(bits, photometric, kind, data):
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: photometric, 273: 8, 279: len(data), 339: kind}
+    directory = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 16) + data.ljust(8, b"\0") + struct.pack("<H", len(tags))
+    Path("scan.tif").write_bytes(header + directory + bytes(4))
+    assert ImageReader(channels=1)("scan.tif").flatten().tolist() == pytest.approx([0.2, 1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 Size = int | Sequence[int]
@@ -13,16 +13,32 @@ Size = int | Sequence[int]
 # Pillow's other formats include PostScript, which it hands to an interpreter.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
+# How to turn an image upright, by its EXIF orientation.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 
 class ImageReader:
     """A function from an image file to a float32 tensor (channels, height, width), from 0 to 1.
 
-    The EXIF orientation is applied, transparent pixels lie on white, and 16-bit grey keeps its precision.
+    The EXIF orientation is applied, transparent pixels lie on white, and deep grey keeps its precision.
 
     Args:
         size: The side of a square, or (height, width). By default each image keeps its own.
         channels: 3 for RGB, or 1 for grey.
         crop: Keep the proportions, and cut what overhangs from both ends. Otherwise the image is stretched.
+
+    Example:
+        >>> Image.new("RGB", (60, 40), "red").save("red.png")
+        >>> ImageReader(size=8)("red.png").mean((1, 2))
+        tensor([1., 0., 0.])
     """
 
     def __init__(self, size: Size | None = None, channels: int = 3, crop: bool = True) -> None:
@@ -39,6 +55,12 @@ class ImageReader:
     def __call__(self, path: str | os.PathLike) -> Tensor:
         """Read a file.
 
+        Args:
+            path: The image.
+
+        Returns:
+            Its pixels.
+
         Raises:
             OSError: If it cannot be read, with its path.
         """
@@ -48,7 +70,6 @@ class ImageReader:
                 if self.size:
                     # A JPEG decodes faster at a fraction of its size. Twice the result's keeps it sharp.
                     image.draft(None, (2 * max(self.size),) * 2)
-                ImageOps.exif_transpose(image, in_place=True)
                 pixels = self.pixels(image)
         except MemoryError:
             raise
@@ -61,8 +82,12 @@ class ImageReader:
         return torch.from_numpy(np.ascontiguousarray(pixels.clip(0, 1)))
 
     def pixels(self, image: Image.Image) -> np.ndarray:
-        """Give an open image as (channels, height, width): uint8, or float32 if it has more bits."""
+        """Return an open image as (channels, height, width): uint8, or float32 if it has more bits."""
+        image.load()
+        turn = _turn(image)
         image = _deep_grey(image) if image.mode[0] in "IF" else self._plain(image)
+        if turn is not None:
+            image = image.transpose(turn)
         if self.size and image.size != (size := self.size[::-1]):
             method = Image.Resampling.BILINEAR
             image = ImageOps.fit(image, size, method) if self.crop else image.resize(size, method)
@@ -70,7 +95,7 @@ class ImageReader:
         return array.transpose(2, 0, 1) if array.ndim == 3 else array[None].repeat(self.channels, 0)
 
     def _plain(self, image: Image.Image) -> Image.Image:
-        """Give 8-bit grey or RGB."""
+        """Return 8-bit grey or RGB."""
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode not in ("L", "RGB"):
@@ -78,14 +103,28 @@ class ImageReader:
         return image.convert("L") if self.channels == 1 and image.mode != "L" else image
 
 
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Return how to turn a loaded image upright. As in a viewer, a faulty EXIF block is passed over.
+
+    Pillow's `exif_transpose` also writes the block anew, which fails on any tag of the wrong type.
+    """
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Pillow's parser raises many kinds.
+        return None
+
+
 def _deep_grey(image: Image.Image) -> Image.Image:
-    """Give floats from 0 to 1. Pillow's own conversion would turn everything above 255 white."""
+    """Return floats from 0 to 1. Pillow's own conversion would turn everything above 255 white."""
     values = np.asarray(image, np.float32)
+    # Pillow leaves a deep TIFF's values as they are stored, whatever its tags say of them.
+    tags = getattr(image, "tag_v2", {})
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-        return Image.fromarray(values / np.float32(65535))
-    if image.mode == "F" and values.min() >= 0 and values.max() <= 1:
-        return image
-    raise ValueError(
-        f"its pixels run from {values.min():g} to {values.max():g}, on a scale other than 8 bits, 16 bits "
-        "or floats from 0 to 1"
-    )
+        values = values / np.float32(2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1)
+    elif not (image.mode == "F" and values.min() >= 0 and values.max() <= 1):
+        raise ValueError(
+            f"its pixels run from {values.min():g} to {values.max():g}, on a scale other than 8, 12 or 16 "
+            "bits or floats from 0 to 1"
+        )
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return Image.fromarray(1 - values if white_is_zero else values)
