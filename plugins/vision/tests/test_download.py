@@ -3,6 +3,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import pooch
 import pytest
 import torch
 
@@ -51,6 +52,14 @@ def test_each_file_is_fetched_once(server):
         fetched = MnistFiles("data", split, download=server.source)
         assert torch.equal(fetched[:]["input"], MnistFiles("served", split)[:]["input"])
     assert sorted(server.asked) == sorted(server.files)
+
+
+def test_opening_a_set_hashes_each_file_once(server, monkeypatch):
+    server.source.fetch(Path("data"))
+    hashed, real = [], pooch.file_hash
+    monkeypatch.setattr(pooch, "file_hash", lambda file: hashed.append(Path(file).name) or real(file))
+    assert len(ImageDataModule("data", download=server.source).datasets["test"]) == 48
+    assert sorted(hashed) == sorted(server.files)
 
 
 @pytest.mark.parametrize("fault", ["altered", "cut off", "cut off, without a length", "absent"])

@@ -95,6 +95,14 @@ def test_links_are_followed_but_not_round_a_loop(tree, paint):
     assert contents(ImageFolder(root)) == [(0, 0), (9, 1)]
 
 
+def test_a_linked_subfolder_is_read_once_and_a_link_upwards_never(tree, paint):
+    root = tree("a/1.png", "b/1.png")
+    paint(Path("elsewhere/deep/1.png"), 9)
+    for name, target in (("more", "elsewhere"), ("same", "elsewhere/deep"), ("up", root)):
+        (root / "a" / name).symlink_to(Path(target).absolute())
+    assert contents(ImageFolder(root)) == [(0, 0), (9, 0), (1, 1)]
+
+
 def test_balancing_filtering_and_splitting_decode_nothing(tree, opened):
     dataset = ImageFolder(tree(*(f"a/{n}.png" for n in range(9)), "b/1.png"))
     balanced = dataset.shuffle().balance("target")

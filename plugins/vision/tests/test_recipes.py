@@ -1,17 +1,21 @@
 import ast
+import csv
 import re
+import shutil
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from yaml import safe_load
 
+import tn_lightning as tnl
 import tnl_vision
 from tn_lightning.cli import main
 from tn_lightning.config import Experiment, merge, read
-from tnl_vision import SmallCNN, examples, read_idx
+from tnl_vision import Coco, MnistFiles, SmallCNN, examples, read_idx
 from tnl_vision.recipes import Mnist
 
 QUIET = ["--trainer.enable_progress_bar", "false", "--trainer.accelerator", "cpu"]
@@ -89,10 +93,77 @@ def test_a_checkpoint_is_refused_once_the_classes_have_changed(capsys):
     config = "lightning_logs/convnet/version_0/config.yaml"
     validate = ["validate", "--config", config, "--ckpt_path", str(checkpoint("convnet"))]
     assert main(validate) == 0
+    assert main(["test", *validate[1:]]) != 0 and "no labelled test split" in capsys.readouterr().err
     for stage in ("train", "val"):
         (path / stage / "top").rename(path / stage / "above")
     assert main(validate) != 0
     assert "Class 0 is 'bottom' in the checkpoint, but 'above' in this data" in capsys.readouterr().err
+
+
+def test_a_held_out_split_is_refused_once_the_images_have_changed(capsys):
+    path = examples.write_folders("set", 12)
+    (path / "val").rename(path / "test")
+    assert run("convnet", path, "--trainer.max_epochs", "1") == 0
+    top = Path("moved/train/top")
+    first, last = top / "0.png", top / "9.png"
+    for change in (
+        lambda: None,
+        lambda: shutil.copy(first, top / "new.png"),
+        lambda: first.rename(top / "z.png"),
+        lambda: shutil.copy(last, first),
+    ):
+        shutil.rmtree("moved", ignore_errors=True)
+        shutil.copytree(path, "moved")
+        changed = change() is not None
+        assert bool(main(["validate", "lightning_logs/convnet", "--data.path", "moved"])) == changed
+        assert ("another split" in capsys.readouterr().err) == changed
+
+
+def predict(recipe, *flags):
+    before = set(Path().rglob("predictions.csv"))
+    assert main(["predict", f"lightning_logs/{recipe}", *map(str, flags)]) == 0
+    (file,) = set(Path().rglob("predictions.csv")) - before
+    with open(file, newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream)), torch.cat(torch.load(file.with_suffix(".pt")))
+
+
+def test_new_images_are_predicted_without_the_training_data():
+    path = examples.write_folders("set")
+    for stage in ("train", "val"):
+        (path / stage / "top").rename(path / stage / "=top")
+    assert run("convnet", path, "--data.batch_size", "8") == 0
+    shutil.rmtree(path)
+    new = examples.write_folders("new", 10) / "val"
+    rows, _ = predict("convnet", "--data.predict", new)
+    assert [row["image"] for row in rows] == sorted(str(file.absolute()) for file in new.glob("*/*.png"))
+    assert [row["class"] for row in rows] == ["bottom"] * 3 + ["middle"] * 3 + ["'=top"] * 4
+    assert predict("convnet", "--data.path", new / "middle" / "1.png")[0][0]["class"] == "middle"
+
+
+def test_new_images_are_scaled_as_in_training():
+    path = examples.write_mnist("set", 10)
+    assert run("mnist", path) == 0
+    network = tnl.load("lightning_logs/mnist").network
+    expected = network(MnistFiles(path, "test", divide_by=256)[:]["input"])
+    torch.testing.assert_close(predict("mnist")[1], expected)
+    Image.fromarray(read_idx(path / "t10k-images-idx3-ubyte.gz")[4]).convert("RGB").save("one.png")
+    torch.testing.assert_close(
+        predict("mnist", "--data.predict", "one.png", "--data.on_device", "true")[1], expected[4:5]
+    )
+
+
+def test_a_multi_label_prediction_lists_every_likely_class():
+    path = examples.write_coco("set")
+    assert run("convnet", path, "--data.batch_size", "8") == 0
+    scenes = Coco(path / "annotations" / "instances_val.json", size=32)
+    likely = tnl.load("lightning_logs/convnet").network(scenes[:]["input"]) > 0
+    expected = [
+        (file, name)
+        for file, row in zip(scenes.files, likely, strict=True)
+        for name in [name for name, on in zip(scenes.classes, row, strict=True) if on] or [""]
+    ]
+    rows, _ = predict("convnet", "--data.predict", path / "val")
+    assert sorted((row["image"], row["class"]) for row in rows) == sorted(expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 5, 9), (3, 100, 70)])

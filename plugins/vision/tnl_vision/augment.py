@@ -38,7 +38,7 @@ class _Augmentation:
         return result.reshape(images.shape)
 
     def _draw(self, images: Tensor) -> Tensor:
-        """Give one row of random settings for each image."""
+        """Return one row of random settings for each image."""
         raise NotImplementedError
 
     def _change(self, images: Tensor, draws: Tensor) -> Tensor:
@@ -74,6 +74,10 @@ class RandomAffine(_Augmentation):
         scale: The least and the greatest zoom.
         shear: The largest horizontal shear, in degrees either way.
         flip: The probability of mirroring left and right.
+
+    Example:
+        >>> RandomAffine(degrees=10, flip=0.5)(torch.rand(8, 3, 16, 16)).shape
+        torch.Size([8, 3, 16, 16])
     """
 
     def __init__(
@@ -108,7 +112,7 @@ class RandomAffine(_Augmentation):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments and inputs for `tn-lightning plugins check`."""
+        """Return the arguments and inputs for `tn-lightning plugins check`."""
         return _example(degrees=20.0, translate=0.1, flip=0.5)
 
 
@@ -122,6 +126,10 @@ class RandomColor(_Augmentation):
         contrast: The same for their distance from the image's mean grey.
         saturation: The same for their distance from their own grey.
         hue: The largest shift, either way, as a fraction of the colour circle; at most 0.5.
+
+    Example:
+        >>> RandomColor(brightness=0.2)(torch.rand(8, 3, 16, 16)).shape
+        torch.Size([8, 3, 16, 16])
     """
 
     def __init__(
@@ -161,5 +169,5 @@ class RandomColor(_Augmentation):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments and inputs for `tn-lightning plugins check`."""
+        """Return the arguments and inputs for `tn-lightning plugins check`."""
         return _example(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1)

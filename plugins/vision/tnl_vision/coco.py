@@ -46,7 +46,7 @@ class _Categories(msgspec.Struct):
     categories: list[_Category]
 
     def names(self, file: Path) -> dict[Id, str]:
-        """Give the categories' names, in the order of their ids."""
+        """Return the categories' names, in the order of their ids."""
         ordered = sorted(self.categories, key=lambda each: (isinstance(each.id, str), each.id))
         _check_unique([each.id for each in ordered], "category id", file)
         return {each.id: class_name(each.name) for each in ordered}
@@ -72,6 +72,11 @@ class Coco(ImageFiles):
         classes: The categories' names, by column. A validation or test file takes by default those of the
             training file beside it, whatever ids it gives them.
         unannotated: Whether an image without annotations stays, with a target of zeros.
+
+    Example:
+        >>> scenes = Coco(examples.write_coco("scenes") / "annotations" / "instances_val.json")
+        >>> scenes.classes, scenes[5]["target"].tolist()
+        (['top', 'middle', 'bottom'], [1.0, 0.0, 1.0])
     """
 
     def __init__(
@@ -113,7 +118,7 @@ class Coco(ImageFiles):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments for `tn-lightning plugins check`."""
+        """Return the arguments for `tn-lightning plugins check`."""
         file = examples.write_coco(folder) / "annotations" / "instances_train.json"
         return {"arguments": {"path": str(file), "size": 8}}
 
@@ -136,20 +141,20 @@ def _check_unique(values: Sequence[Id], what: str, file: Path) -> None:
 
 
 def _pairs(document: _Document, file: Path) -> tuple[list[int], list[str]]:
-    """Give each object's image, by its position, and its category's name."""
+    """Return each object's image, by its position, and its category's name."""
     _check_unique([image.id for image in document.images], "image id", file)
-    places, names = {image.id: row for row, image in enumerate(document.images)}, document.names(file)
+    positions, names = {image.id: row for row, image in enumerate(document.images)}, document.names(file)
     rows, found = [], []
     for number, annotation in enumerate(document.annotations):
         for part in (annotation,) if annotation.segments_info is None else annotation.segments_info:
-            if annotation.image_id not in places or part.category_id not in names:
-                key = "category_id" if annotation.image_id in places else "image_id"
+            if annotation.image_id not in positions or part.category_id not in names:
+                key = "category_id" if annotation.image_id in positions else "image_id"
                 value = part.category_id if key == "category_id" else annotation.image_id
                 raise ValueError(
                     f"{file}: annotations[{number}] has the {key} {value!r}, which the file does not list; "
                     "add it, or remove the annotation."
                 )
-            rows.append(places[annotation.image_id])
+            rows.append(positions[annotation.image_id])
             found.append(names[part.category_id])
     if not rows:
         raise ValueError(f"{file} has no annotations; give a file with labels.")
@@ -157,7 +162,7 @@ def _pairs(document: _Document, file: Path) -> tuple[list[int], list[str]]:
 
 
 def _image_folder(file: Path, first: str) -> Path:
-    """Give the nearest of the usual places that has the first image. Those named for the split come first."""
+    """Return the nearest usual folder that has the first image. Those named for the split come first."""
     split = file.stem.rpartition("_")[2]
     roots = [file.parent, file.parent.parent] if _is_annotations(file.parent) else [file.parent]
     places = [root / below for below in (split, f"images/{split}", "", "images", "data") for root in roots]
@@ -171,7 +176,7 @@ def _image_folder(file: Path, first: str) -> Path:
 
 
 def annotation_files(root: Path) -> list[Path]:
-    """Give the JSON files that lie where a COCO set keeps the one for training."""
+    """Return the JSON files that lie where a COCO set keeps the one for training."""
     below = [each for each in children(root) if _is_annotations(each) or stage_in(each.name) == "train"]
     folders = [root, *filter(Path.is_dir, below)]
     files = [file for folder in folders for file in children(folder) if file.suffix.lower() == ".json"]
@@ -183,7 +188,7 @@ def _is_annotations(folder: Path) -> bool:
 
 
 def _may_have(file: Path, key: str) -> bool:
-    """Tell whether a JSON file lists anything under a key. A damaged file may, and is reported later."""
+    """Return whether a JSON file lists anything under a key. A damaged file may, and is reported later."""
     try:
         listed = _read(file, dict[str, msgspec.Raw]).get(key, b"[]")
     except ValueError as error:
@@ -192,7 +197,7 @@ def _may_have(file: Path, key: str) -> bool:
 
 
 def find_annotations(path: Path) -> dict[str, Path]:
-    """Give the annotation files by stage, from a set's folder or from its training file."""
+    """Return the annotation files by stage, from a set's folder or from its training file."""
     files = [path] if path.is_file() else annotation_files(path)
     files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     files = [file for file in files if stage_of(file) == "train"] or files

@@ -3,8 +3,9 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -13,9 +14,11 @@ import tn_lightning as tnl
 from tn_lightning.config import ConfigError
 
 from . import examples
+from .dataset import ImageDataset
 from .decode import Size
 from .formats import Format, open_splits
 from .mnist import Source
+from .predict import Trained, open_images
 
 Augmentation = Callable[[Tensor], Tensor]
 
@@ -40,12 +43,20 @@ class ImageDataModule(tnl.DataModule):
         num_workers: Processes that load batches ahead.
         seed: For the order and the augmentation. By default, that of `seed_everything`.
         on_device: Keep MNIST-format images on the training device.
+        predict: New images to predict on: a file, a folder of them at any depth, or an IDX file.
+        trained: What a checkpoint knows of its data. With it, `path` is not read.
 
     Attributes:
         datasets: The datasets by stage.
         classes: The classes' names, by number.
         multi_label: Whether targets are k-hot rows.
         shape: An image's (channels, height, width).
+        predicted: The path of each image to predict on, in order.
+
+    Example:
+        >>> data = ImageDataModule(examples.write_mnist("digits"), holdout=0.25)
+        >>> {stage: len(dataset) for stage, dataset in data.datasets.items()}, data.shape
+        ({'train': 36, 'test': 48, 'val': 12}, (1, 12, 12))
     """
 
     def __init__(
@@ -64,38 +75,64 @@ class ImageDataModule(tnl.DataModule):
         num_workers: int = 0,
         seed: int | None = None,
         on_device: bool = False,
+        predict: str | None = None,
+        trained: Trained | None = None,
     ) -> None:
         if not 0 <= holdout < 1:
             raise ValueError(f"`holdout` is {holdout}; give a fraction, from 0 to less than 1.")
-        if path is None and download is None:
-            if format not in (None, "mnist"):
-                raise ValueError(f"Give the `path` of the {format} set.")
-            download = "mnist"
-        given = {name: value for name, value in (("size", size), ("channels", channels)) if value is not None}
-        splits = open_splits(path, format, download, {**(options or {}), **given})
-        self.classes, self.multi_label = splits["train"].classes, splits["train"].multi_label
-        if len(self.classes) == 1 and not self.multi_label:
-            raise ValueError(
-                f"{path} has only the class {self.classes[0]!r}, so any network would seem perfect; give the "
-                "folder that holds one folder for each class."
-            )
-        self.shape = tuple(splits["train"][0]["input"].shape)
-        self.datasets: dict[str, tnl.Dataset] = dict(splits)
-        if holdout and "val" not in splits:
-            self.datasets |= _hold_out(splits["train"], holdout)
-        train = self.datasets["train"]
-        for fn in [augment] if callable(augment) else augment or ():
-            train = train.transform(fn, key="input", batched=True, random=True)
-        self.datasets["train"] = train.balance("target") if balance else train
+        self.datasets: dict[str, tnl.Dataset] = {}
+        if trained is None:
+            given = {
+                key: value for key, value in (("size", size), ("channels", channels)) if value is not None
+            }
+            splits = open_splits(path, format, download, {**(options or {}), **given})
+            trained = _describe(splits["train"], path)
+            self.datasets = dict(splits)
+            if holdout and "val" not in splits:
+                self.datasets |= _hold_out(splits["train"], holdout)
+            train = self.datasets["train"]
+            for fn in [augment] if callable(augment) else augment or ():
+                train = train.transform(fn, key="input", batched=True, random=True)
+            self.datasets["train"] = train.balance("target") if balance else train
+        self.trained = trained
+        self.classes, self.multi_label, self.shape = (
+            trained.classes,
+            trained.multi_label,
+            tuple(trained.shape),
+        )
+        self.predicted: list[str] = []
+        if predict is not None:
+            self.datasets["predict"], self.predicted = open_images(predict, trained)
         super().__init__(
-            self.datasets["train"],
-            self.datasets.get("val"),
-            self.datasets.get("test"),
+            *map(self.datasets.get, ("train", "val", "test", "predict")),
             batch_size=batch_size,
             num_workers=num_workers,
             seed=seed,
             on_device=on_device,
         )
+
+    @classmethod
+    def from_trained(cls, state: Mapping[str, Any], stage: str | None, **arguments: Any) -> Self:
+        """Return the module for evaluating a checkpoint. It reads the set only to validate or test on it.
+
+        Args:
+            state: The module's `state_dict` in the checkpoint.
+            stage: "validate", "test", "predict", or None for no data at all.
+            **arguments: The constructor's. Without `predict`, the images in `path` are predicted on.
+        """
+        if stage in ("validate", "test") or "images" not in state:  # Release 0.1 kept only the classes.
+            data = cls(**arguments)
+            if stage == "test" and data.test is None:
+                raise ConfigError(
+                    f"{arguments.get('path')} has no labelled test split; use `validate`, or give as "
+                    "--data.path a set that has one beside its training split."
+                )
+            return data
+        new = (arguments.get("predict") or arguments.get("path")) if stage else None
+        if stage and new is None:
+            raise ConfigError("There are no images to predict on; give a file or a folder as --data.predict.")
+        arguments.update(predict=new, on_device=False, trained=Trained(state["classes"], **state["images"]))
+        return cls(**arguments)
 
     @property
     def num_classes(self) -> int:
@@ -124,12 +161,13 @@ class ImageDataModule(tnl.DataModule):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Add the classes' names to a checkpoint."""
-        return {**super().state_dict(), "classes": list(self.classes)}
+        """Add the classes' names, and how images are read, to a checkpoint."""
+        images = asdict(self.trained)
+        return {**super().state_dict(), "classes": images.pop("classes"), "images": images}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Refuse a checkpoint whose outputs stand for other classes."""
-        state = dict(state_dict)
+        state = {key: value for key, value in state_dict.items() if key != "images"}
         if (saved := state.pop("classes", self.classes)) != self.classes:
             pairs = enumerate(zip([*saved, None], [*self.classes, None], strict=False))
             number, then, now = next((number, then, now) for number, (then, now) in pairs if then != now)
@@ -141,8 +179,18 @@ class ImageDataModule(tnl.DataModule):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments for `tn-lightning plugins check`."""
+        """Return the arguments for `tn-lightning plugins check`."""
         return {"arguments": {"path": str(examples.write_mnist(folder)), "batch_size": 8}}
+
+
+def _describe(train: ImageDataset, path: str | os.PathLike | None) -> Trained:
+    if len(train.classes) == 1 and not train.multi_label:
+        raise ValueError(
+            f"{path} has only the class {train.classes[0]!r}, so any network would seem perfect; give the "
+            "folder that holds one folder for each class."
+        )
+    shape = list(train[0]["input"].shape)
+    return Trained(train.classes, train.multi_label, shape, train.crop, float(train.divide_by))
 
 
 def _hold_out(dataset: tnl.Dataset, fraction: float) -> dict[str, tnl.Dataset]:

@@ -1,5 +1,7 @@
 """What the three formats have in common."""
 
+import contextlib
+import hashlib
 import os
 import unicodedata
 from collections import Counter
@@ -23,7 +25,18 @@ class ImageDataset(tnl.TransformDataset):
         classes: The classes' names, by number.
         labels: Every sample's class, or its k-hot row.
         multi_label: Whether targets are k-hot rows, as float32, rather than class numbers.
+        crop: Whether an image of other proportions is cropped, rather than stretched.
+        divide_by: What each byte is divided by.
+
+    Example:
+        >>> pixels = torch.zeros(2, 1, 4, 4, dtype=torch.uint8)
+        >>> dataset = ImageDataset(pixels, lambda x: x / 255, torch.tensor([1, 0]), ["a", "b"], batched=True)
+        >>> dataset.classes[dataset[0]["target"]]
+        'b'
     """
+
+    crop = True
+    divide_by: float = 255
 
     def __init__(
         self, stored: Tensor, load: Callable, labels: Tensor, classes: Sequence[str], *, batched: bool
@@ -47,17 +60,29 @@ class ImageFiles(ImageDataset):
     ) -> None:
         # A ListDataset keeps many names in one buffer, which forked workers do not copy.
         self.files = tnl.ListDataset(names, path=folder.absolute())
-        super().__init__(
-            torch.arange(len(names)), _Decode(self.files, reader), labels, classes, batched=False
-        )
+        self.crop = reader.crop
+        # A split is known by what its source stores, so each row number has a digest of the files beside it.
+        rows = torch.arange(len(names))
+        stored = torch.stack([rows, torch.full_like(rows, _digest(folder, names))], 1)
+        super().__init__(stored, _Decode(self.files, reader), labels, classes, batched=False)
+
+
+def _digest(folder: Path, names: Sequence[str]) -> int:
+    """Hash all the files' names and a few files' first bytes, alike wherever the folder lies."""
+    listing = class_name("\0".join(names)).replace(os.sep, "/")
+    digest = hashlib.blake2b(listing.encode(errors="surrogateescape"), digest_size=7)
+    for name in names[:: len(names) // 32 + 1]:
+        with contextlib.suppress(OSError), open(folder / name, "rb") as file:  # Decoding reports a bad file.
+            digest.update(file.read(1 << 16))
+    return int.from_bytes(digest.digest())
 
 
 class _Decode:
     def __init__(self, files: tnl.Dataset, reader: ImageReader) -> None:
         self.files, self.reader = files, reader
 
-    def __call__(self, row: Tensor) -> Tensor:
-        return self.reader(self.files.get(int(row)))
+    def __call__(self, stored: Tensor) -> Tensor:
+        return self.reader(self.files.get(int(stored[0])))
 
 
 def _as_floats(labels: Tensor) -> Tensor:
@@ -65,14 +90,14 @@ def _as_floats(labels: Tensor) -> Tensor:
 
 
 def class_name(name: str) -> str:
-    """Give a name in one Unicode form: macOS spells accents differently from other systems."""
+    """Return a name in one Unicode form: macOS spells accents differently from other systems."""
     return unicodedata.normalize("NFC", name)
 
 
 def number_classes(
     classes: Sequence[str], used: Iterable[str], where: str | os.PathLike, origin: str | os.PathLike
 ) -> dict[str, int]:
-    """Give each class's number by its name.
+    """Return each class's number by its name.
 
     Args:
         classes: All names, in order.

@@ -15,6 +15,12 @@ class Download:
     Args:
         url: The address of the folder that holds them.
         sha256: Each file's name, and its SHA-256 in hexadecimal.
+
+    Example:
+        >>> _ = Path("notes.txt").write_bytes(b"already here")
+        >>> checksums = {"notes.txt": hashlib.sha256(b"already here").hexdigest()}
+        >>> [file.name for file in Download("https://example.org/set", checksums).fetch(Path("."))]
+        ['notes.txt']
     """
 
     url: str
@@ -28,12 +34,15 @@ class Download:
                 raise ValueError(f"Download: the SHA-256 of {name} must have 64 hexadecimal digits.")
 
     def fetch(self, folder: Path | None = None) -> list[Path]:
-        """Download the files that are missing, check all, and give their paths.
+        """Download the files that are missing, and check all.
 
         A file gets its name only when it is whole and checked, and none is ever replaced.
 
         Args:
             folder: By default, one for this set of files in the user's cache.
+
+        Returns:
+            The files' paths.
 
         Raises:
             OSError: If a transfer fails, or a file's checksum is wrong.

@@ -30,7 +30,7 @@ def _save(image: np.ndarray, file: Path) -> None:
 
 
 def write_mnist(folder: str | os.PathLike, count: int = 48) -> Path:
-    """Write MNIST's four files, with `count` images in each split, and give the folder."""
+    """Write MNIST's four files, with `count` images in each split, and return the folder."""
     root, random = Path(folder), np.random.default_rng(0)
     root.mkdir(parents=True, exist_ok=True)
     labels = (np.arange(count) % len(_CLASSES)).astype(np.uint8)
@@ -44,7 +44,7 @@ def write_mnist(folder: str | os.PathLike, count: int = 48) -> Path:
 
 
 def write_folders(folder: str | os.PathLike, count: int = 48) -> Path:
-    """Write class folders under `train` and `val`, with `count` images in each, and give the folder."""
+    """Write class folders under `train` and `val`, with `count` images in each, and return the folder."""
     root, random = Path(folder), np.random.default_rng(0)
     for split in ("train", "val"):
         for number in range(count):
@@ -54,7 +54,7 @@ def write_folders(folder: str | os.PathLike, count: int = 48) -> Path:
 
 
 def write_coco(folder: str | os.PathLike, count: int = 48) -> Path:
-    """Write a COCO set, with `count` images for training and for validation, and give the folder."""
+    """Write a COCO set, with `count` images for training and for validation, and return the folder."""
     root, random = Path(folder), np.random.default_rng(0)
     (root / "annotations").mkdir(parents=True, exist_ok=True)
     categories = [{"id": 10 * label + 1, "name": name} for label, name in enumerate(_CLASSES)]

@@ -25,6 +25,11 @@ class ImageFolder(ImageFiles):
         crop: Reach `size` by cropping around the centre, rather than by stretching.
         classes: The folders' names, by class number. By default they are sorted; a folder such as `val` or
             `test` takes those of the `train` beside it, so a class that it lacks shifts no number.
+
+    Example:
+        >>> bands = ImageFolder(examples.write_folders("bands") / "train", size=8)
+        >>> bands.classes, bands[0]["input"].shape
+        (['bottom', 'middle', 'top'], torch.Size([3, 8, 8]))
     """
 
     def __init__(
@@ -63,12 +68,12 @@ class ImageFolder(ImageFiles):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments for `tn-lightning plugins check`."""
+        """Return the arguments for `tn-lightning plugins check`."""
         return {"arguments": {"path": str(examples.write_folders(folder) / "train"), "size": 8}}
 
 
 def find_folders(root: Path) -> dict[str, Path]:
-    """Give, by stage, the folders of class folders: those in `root`, or itself and those beside it."""
+    """Return, by stage, the folders of class folders: those in `root`, or itself and those beside it."""
     folders = _class_folders(root)
     # A folder with images of its own is a class, even if it is called "train".
     trains = [folder for folder in folders if stage_in(folder.name) == "train" and not _loose_image(folder)]

@@ -1,4 +1,4 @@
-"""Telling the three formats apart, and opening all splits of a set."""
+"""Tell the three formats apart, and open all splits of a set."""
 
 import inspect
 import os
@@ -19,7 +19,7 @@ FILE_SIZE = 32
 
 
 def detect(path: Path) -> Format:
-    """Give the format of a set, from its folder or its COCO file."""
+    """Return the format of a set, from its folder or its COCO file."""
     if path.is_file():
         if path.suffix.lower() != ".json":
             raise ValueError(f"{path} is a file; give the set's folder, unpacked, or a COCO .json file.")
@@ -33,23 +33,29 @@ def detect(path: Path) -> Format:
 def open_splits(
     path: str | os.PathLike | None, format: Format | None, download: Source | None, options: dict[str, Any]
 ) -> dict[str, ImageDataset]:
-    """Give a set's datasets by stage, all with the classes of the one for training.
+    """Return a set's datasets by stage, all with the classes of the one for training.
 
     Args:
-        path: The set's folder, or its COCO file for training.
+        path: The set's folder, or its COCO file for training. Without it and `download`, MNIST is fetched.
         format: By default it follows from the files.
         download: A set in MNIST's format to fetch.
         options: Arguments for the format's dataset.
     """
     if format not in (None, "mnist", "folders", "coco"):
         raise ValueError(f"`format` is {format!r}; give mnist, folders or coco.")
+    if path is None and download is None:
+        if format not in (None, "mnist"):
+            raise ValueError(f"Give the `path` of the {format} set.")
+        download = "mnist"
     if download is not None and format not in (None, "mnist"):
         raise ValueError(f"`download` fetches MNIST-format files, but `format` is {format}; leave one out.")
     if path is None or download is not None or (format := format or detect(existing(path))) == "mnist":
         _check_options(MnistFiles, options)
-        tested = any(split == "test" for split, _ in locate(path, download))
-        splits: list[Any] = ["train", "test"] if tested else ["train"]
-        return {split: MnistFiles(path, split, download=download, **options) for split in splits}
+        files = locate(path, download)
+        splits: list[Any] = ["train", "test"] if any(split == "test" for split, _ in files) else ["train"]
+        # Given the files themselves, the splits need not check a download again.
+        source = path if download is None else list(files.values())
+        return {split: MnistFiles(source, split, **options) for split in splits}
     make: Callable[..., ImageDataset] = Coco if format == "coco" else ImageFolder
     _check_options(make, options)
     places = (find_annotations if format == "coco" else find_folders)(existing(path))

@@ -14,7 +14,13 @@ _CHUNK = 1 << 20
 
 
 def read_idx(path: str | os.PathLike) -> np.ndarray:
-    """Give the array in an IDX file, gzipped or not, whatever the file is called.
+    """Read an IDX file, gzipped or not, whatever it is called.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Its array, in the machine's byte order.
 
     Raises:
         OSError: If the file is of another format, cut short, or longer than its header says.

@@ -12,7 +12,7 @@ _IMAGE = re.compile(r".\.(jpe?g|jpe|jfif|png|bmp|gif|p[bgpn]m|tiff?|webp|jp2|avi
 
 
 def existing(path: str | os.PathLike) -> Path:
-    """Give a path in full, with `~` expanded and links kept, or raise FileNotFoundError."""
+    """Return a path in full, with `~` expanded and links kept, or raise FileNotFoundError."""
     full = Path(os.path.abspath(os.path.expanduser(path)))
     full.stat()
     return full
@@ -24,42 +24,53 @@ def is_visible(name: str) -> bool:
 
 
 def is_image(name: str) -> bool:
-    """Tell whether a file's name is that of an image."""
+    """Return whether a file's name is that of an image."""
     return is_visible(name) and bool(_IMAGE.search(name))
 
 
 def children(folder: Path) -> list[Path]:
-    """Give what is visible in a folder, by name."""
+    """Return what is visible in a folder, by name."""
     return [folder / name for name in sorted(os.listdir(folder)) if is_visible(name)]
 
 
-def images_under(folder: str | os.PathLike[str], above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield the images at any depth, sorted and relative to the folder. Links are followed, loops aside."""
-    if (real := os.path.realpath(folder)) in above:
+def images_under(folder: Path) -> Iterator[str]:
+    """Yield the images at any depth, sorted and relative to the folder.
+
+    Links are followed, but no folder is read twice, and none that lies above this one: either would put
+    an image on both sides of a split, or into another class.
+    """
+    return _images(
+        str(folder), {os.path.realpath(above) for above in (*folder.parents, *folder.resolve().parents)}
+    )
+
+
+def _images(folder: str, seen: set[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in seen:
         return
-    with os.scandir(os.fspath(folder)) as listing:
+    seen.add(real)
+    with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
         if not entry.is_dir():
             if is_image(entry.name):
                 yield entry.name
         elif is_visible(entry.name):
-            yield from (os.path.join(entry.name, name) for name in images_under(entry, (*above, real)))
+            yield from (os.path.join(entry.name, name) for name in _images(entry.path, seen))
 
 
 def stage_in(name: str) -> str | None:
-    """Give "train", "val" or "test", if a name such as `instances_val2017.json` has one such word."""
+    """Return "train", "val" or "test", if a name such as `instances_val2017.json` has one such word."""
     stages = {match[match.lastindex or 0].lower() for match in _STAGE.finditer(name)}
     return stages.pop() if len(stages) == 1 else None
 
 
 def stage_of(path: Path) -> str | None:
-    """Give the stage in a name, or for a file in that of its folder."""
+    """Return the stage in a name, or for a file in that of its folder."""
     return stage_in(path.name) or (stage_in(path.parent.name) if path.is_file() else None)
 
 
 def counterparts(path: Path) -> dict[str, Path]:
-    """Give, by stage, the paths that differ from this one only in their word for the stage."""
+    """Return, by stage, the paths that differ from this one only in their word for the stage."""
     if stage_of(path) is None:
         return {}
     near = children(path.parent) if stage_in(path.name) else []
@@ -74,5 +85,5 @@ def counterparts(path: Path) -> dict[str, Path]:
 
 
 def stages_from(train: Path) -> dict[str, Path]:
-    """Give the path to train on, and if it is named for training, its counterparts."""
+    """Return the path to train on, and if it is named for training, its counterparts."""
     return (counterparts(train) if stage_of(train) == "train" else {}) | {"train": train}

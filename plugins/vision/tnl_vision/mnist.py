@@ -28,18 +28,24 @@ class MnistFiles(ImageDataset):
     """One split of a set in MNIST's format, held in memory as bytes.
 
     Args:
-        path: The folder of `train-images-idx3-ubyte`, `t10k-labels-idx1-ubyte` and so on, gzipped or not.
+        path: The folder of `train-images-idx3-ubyte`, `t10k-labels-idx1-ubyte` and so on, gzipped or not;
+            or a list of those files.
         split: "train" or "test".
         download: A published set to fetch into `path`, or without one into the user's cache.
         size: The side of a square, or (height, width). By default, as stored.
         channels: 1, or 3 to repeat the grey.
         divide_by: What each byte is divided by.
         classes: A name for each label. By default, the numbers up to the highest label of either split.
+
+    Example:
+        >>> dataset = MnistFiles(examples.write_mnist("digits"), "test")
+        >>> len(dataset), dataset[0]["input"].shape
+        (48, torch.Size([1, 12, 12]))
     """
 
     def __init__(
         self,
-        path: str | os.PathLike | None = None,
+        path: str | os.PathLike | list[Path] | None = None,
         split: Literal["train", "test"] = "train",
         *,
         download: Source | None = None,
@@ -52,14 +58,14 @@ class MnistFiles(ImageDataset):
             raise ValueError(f"`split` is {split!r}; give 'train' or 'test'.")
         if not divide_by > 0:
             raise ValueError(f"`divide_by` is {divide_by}; give more than 0.")
-        reader = ImageReader(size, channels)
-        files = locate(path, download)
+        size = ImageReader(size, channels).size
+        files = _by_role(map(Path, path)) if isinstance(path, list) else locate(path, download)
         for content in ("images", "labels"):
             if (split, content) not in files:
                 name = f"{'t10k' if split == 'test' else split}-{content}-idx{1 + 2 * (content == 'images')}"
                 raise FileNotFoundError(f"{path or 'The download'} has no {name}-ubyte, gzipped or not.")
         labels = {stage: _labels(file) for (stage, content), file in files.items() if content == "labels"}
-        images = _images(files[split, "images"])
+        images = read_images(files[split, "images"], size)
         if len(images) != len(labels[split]):
             raise ValueError(
                 f"{files[split, 'images']} has {len(images):,} images, but {files[split, 'labels']} has "
@@ -69,31 +75,29 @@ class MnistFiles(ImageDataset):
         names = [str(label) for label in range(count)] if classes is None else classes
         if len(number_classes(names, (), files[split, "labels"], "`classes`")) < count:
             raise ValueError(f"`classes` has {len(names)} names, but the labels run from 0 to {count - 1}.")
-        if reader.size not in (None, images.shape[1:]):
-            grey = ImageReader(size, 1)
-            images = np.concatenate([grey.pixels(Image.fromarray(image)) for image in images])
-        stored = torch.from_numpy(images)[:, None]
-        load = partial(_scale, divide_by=divide_by, channels=channels)
-        super().__init__(stored, load, torch.from_numpy(labels[split]), names, batched=True)
+        self.divide_by = divide_by
+        load = partial(scale, divide_by=divide_by, channels=channels)
+        super().__init__(images, load, torch.from_numpy(labels[split]), names, batched=True)
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments for `tn-lightning plugins check`."""
+        """Return the arguments for `tn-lightning plugins check`."""
         return {"arguments": {"path": str(examples.write_mnist(folder))}}
 
 
-def _scale(pixels: Tensor, divide_by: float, channels: int) -> Tensor:
+def scale(pixels: Tensor, divide_by: float, channels: int) -> Tensor:
+    """Return a batch of grey bytes as floats, with this many channels."""
     scaled = pixels.float().div_(divide_by)
     return scaled if channels == 1 else scaled.repeat(1, channels, 1, 1)
 
 
 def has_mnist_files(folder: Path) -> bool:
-    """Tell whether a folder has any file that is named like MNIST's."""
+    """Return whether a folder has any file that is named like MNIST's."""
     return any(_NAME.fullmatch(name) for name in os.listdir(folder))
 
 
 def locate(path: str | os.PathLike | None, download: Source | None) -> dict[tuple[str, str], Path]:
-    """Give the files by split and content, such as ("test", "labels"), after any download."""
+    """Return the files by split and content, such as ("test", "labels"), after any download."""
     if download is None:
         if path is None:
             raise ValueError("Give the `path` of the data, or a set to `download`, such as mnist.")
@@ -117,11 +121,15 @@ def _by_role(files: Iterable[Path]) -> dict[tuple[str, str], Path]:
     return found
 
 
-def _images(file: Path) -> np.ndarray:
+def read_images(file: Path, size: Size | None) -> Tensor:
+    """Return an IDX file's images as bytes (images, 1, height, width)."""
     images = read_idx(file)
     if images.ndim != 3 or images.dtype != np.uint8 or not images.size:
         raise ValueError(f"{file} holds {images.dtype} {images.shape}, not uint8 (images, height, width).")
-    return images
+    reader = ImageReader(size, 1)
+    if reader.size not in (None, images.shape[1:]):
+        images = np.concatenate([reader.pixels(Image.fromarray(image)) for image in images])
+    return torch.from_numpy(images)[:, None]
 
 
 def _labels(file: Path) -> np.ndarray:

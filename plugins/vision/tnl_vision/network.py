@@ -20,6 +20,10 @@ class SmallCNN(nn.Module):
         outputs: The number of classes.
         widths: The channels of each stage, which halves the image's sides.
         dropout: The probability of dropping an input of the linear layer.
+
+    Example:
+        >>> SmallCNN(channels=3, outputs=10)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
     """
 
     def __init__(
@@ -36,7 +40,7 @@ class SmallCNN(nn.Module):
         self.head = nn.Sequential(nn.Flatten(), nn.Dropout(dropout), nn.Linear(channels * _GRID**2, outputs))
 
     def forward(self, images: Tensor) -> Tensor:
-        """Give logits (batch, outputs) for images (batch, channels, height, width)."""
+        """Return logits (batch, outputs) for images (batch, channels, height, width)."""
         features = self.features(images)
         if features.shape[-2:] != (_GRID, _GRID):
             features = nn.functional.adaptive_avg_pool2d(features, _GRID)
@@ -44,5 +48,5 @@ class SmallCNN(nn.Module):
 
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the arguments and inputs for `tn-lightning plugins check`."""
+        """Return the arguments and inputs for `tn-lightning plugins check`."""
         return {"arguments": {"channels": 3, "outputs": 5}, "inputs": (torch.rand(4, 3, 20, 20),)}

@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import tn_lightning as tnl
 from tn_lightning.recipes import Recipe
 
 from . import examples
+from .datamodule import ImageDataModule
+from .predict import write_table
 
 
 class _Classifier(Recipe):
@@ -17,7 +21,7 @@ class _Classifier(Recipe):
         return planned if "val" in getattr(data, "datasets", ["val"]) else planned | {"limit_val_batches": 0}
 
     def report(self, engine: Any, data: Any) -> str:
-        """Give the accuracy or mean average precision in the test, or failing that in the last validation."""
+        """Return the accuracy or mean average precision in the test, or else in the last validation."""
         stage, title = ("test", "Test") if "test" in engine.meters else ("val", "Validation")
         lines = []
         for meter in engine.meters.get(stage, {}).values():
@@ -28,9 +32,18 @@ class _Classifier(Recipe):
                 lines.append(f"{title} accuracy: {accuracy:.2f}%")
         return "\n".join(lines)
 
+    def write_predictions(self, predictions: Any, data: Any, folder: Path) -> Path:
+        """Save the logits, and write each image's classes to `predictions.csv`."""
+        file = super().write_predictions(predictions, data, folder)
+        if isinstance(data, ImageDataModule):
+            write_table(
+                file := file.with_suffix(".csv"), data.predicted, torch.cat(predictions), data.trained
+            )
+        return file
+
     @staticmethod
     def example(folder: Path) -> dict[str, Any]:
-        """Give the changes to the config for `tn-lightning plugins check`."""
+        """Return the changes to the config for `tn-lightning plugins check`."""
         return {"arguments": {"data": {"path": str(examples.write_mnist(folder)), "batch_size": 8}}}
 
 
