@@ -8,11 +8,12 @@ import torch
 
 
 class Objective:
-    """Gives the closure's loss and gradient at any point. It evaluates the starting point at once."""
+    """Returns the closure's loss and gradient at any point. It evaluates the starting point at once."""
 
     def __init__(self, parameters: list[torch.Tensor], closure: Callable[[], Any]) -> None:
         self.parameters, self.closure = parameters, closure
         # Every evaluation draws the same dropout masks, or the line search would chase a moving target.
+        # `fork_rng` would also rewind after the last one, and so repeat the masks in every step.
         devices = {each.device for each in parameters if each.device.type != "cpu"}
         self.random = {each: torch.get_device_module(each).get_rng_state(each) for each in devices}
         self.cpu_random = torch.get_rng_state()
