@@ -138,6 +138,7 @@ def test_a_bad_value_is_not_lost_among_many_batches(tensors_stay_tensors):
         (lambda: tnl.NDCGMeter(discount="log"), "discount is 'log'"),
         (lambda: tnl.AUCMeter(bins=0), "bins is 0"),
         (lambda: tnl.MSEMeter(compute_on_cpu=True), "compute_on_cpu"),
+        (lambda: MAEMeter().add_state("value", 0.0, "sum"), "cannot be called 'value'"),
         (lambda: tnl.TimeMeter().inc_unit(-1), "count is -1"),
         (lambda: tnl.ClassErrorMeter(1).merge_state(tnl.ClassErrorMeter(2)), r"topk=\(2,\), not topk=\(1,\)"),
         (lambda: tnl.MSEMeter().load_state_dict(tnl.PerplexityMeter().state_dict()), "holds.*nats"),

@@ -76,7 +76,10 @@ class APMeter(CurveMeter):
     """Each class's average precision, from 0 to 1, with ties and weights as in scikit-learn.
 
     Inputs have shape (..., C), or (N,) for one class. A class with no positive sample gets 0. With nothing
-    seen, the vector is empty. The arguments, and the rules for scores, are those of `AUCMeter`.
+    seen, the vector is empty. Scores follow the rules of `AUCMeter`.
+
+    Args:
+        **kwargs: `bins`, `logits`, `ignore_index` and the others of `AUCMeter`.
 
     Example:
         >>> meter = tnl.APMeter()

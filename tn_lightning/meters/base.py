@@ -110,9 +110,12 @@ class Meter(Metric):
                 above 0, so such a tensor turns `full_state_update` on.
             persistent: Whether `state_dict` holds it.
         """
+        if hasattr(type(self), name):
+            raise self._inputs.error(f"a state cannot be called {name!r}, as the class uses that name.")
+        vars(self).pop(name, None)
         empty = [*default] if isinstance(default, list) else as_tensor(default).clone()
         self._empty[name] = default if self._built_in and not isinstance(default, list) else empty
-        self._states[name] = None
+        self._states[name] = None  # torchmetrics assigns it, through `__setattr__`.
         super().add_state(name, empty, dist_reduce_fx)
         self._states[name] = self._fresh()[name]
         self._saved |= {name} if persistent else set()
@@ -379,14 +382,15 @@ class Meter(Metric):
     def _merged(self, snapshots: Sequence[State], final: bool) -> State:
         """Return the attributes of a meter that has seen it all. If `final`, it gets no more updates."""
         snapshots = [self._checked(saved) for saved in snapshots]
-        used = [saved for saved in snapshots if saved["updates"] or self.reads == "time"] or snapshots[:1]
-        states = [saved["state"] for saved in used]
+        if self.full_state_update and not self._built_in:  # Its empty states would count, as in a mean.
+            snapshots = [saved for saved in snapshots if saved["updates"]] or snapshots[:1]
+        states = [saved["state"] for saved in snapshots]
         if self._columns:
             self._check_columns(states)
         return {
             "_states": merging.merge_all(self, states, self._home, final),
-            "_update_count": sum(saved["updates"] for saved in used),
-            "_fault": next(filter(None, (saved["fault"] for saved in used)), None),
+            "_update_count": sum(saved["updates"] for saved in snapshots),
+            "_fault": next(filter(None, (saved["fault"] for saved in snapshots)), None),
         }
 
     def _checked(self, saved: State) -> State:

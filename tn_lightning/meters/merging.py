@@ -45,11 +45,9 @@ def merge(state: Any, part: Any, reduce: Any) -> Any:
     if type(state) in _ON_HOST and type(part) in _ON_HOST and reduce in (dim_zero_sum, dim_zero_cat):
         return state + part if reduce is dim_zero_sum else np.concatenate((state, part))
     state, part = together([as_tensor(state), part])
-    return (
-        state + part
-        if reduce is dim_zero_sum and state.dtype == part.dtype
-        else _reduced([state, part], reduce)
-    )
+    if reduce is dim_zero_sum and state.dtype == part.dtype:
+        return state + part
+    return _reduced([state, part], reduce)
 
 
 def _add_cells(table: Array, cells: Cells) -> Array:

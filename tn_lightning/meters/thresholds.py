@@ -94,7 +94,12 @@ class PrecisionMeter(_ThresholdMeter):
 class RecallMeter(_ThresholdMeter):
     """The percentage of positive targets that are predicted, or 0 if there are none.
 
-    The arguments and the rules are those of `PrecisionMeter`.
+    A score at or above the threshold is a positive prediction. A NaN is a wrong prediction.
+
+    Args:
+        thresholds: Probabilities, from 0 to 1.
+        per_class: Return a vector with one result for each class, which is empty with nothing seen.
+        **kwargs: `logits`, `ignore_index` and the others of `PrecisionMeter`.
 
     Example:
         >>> meter = tnl.RecallMeter()
