@@ -89,6 +89,19 @@ def test_lightning_s_own_command_line_builds_it(module, settings, monkeypatch):
     assert len(cli.model.seen) == 2
 
 
+@pytest.mark.parametrize("build", [*MODULES.values(), lambda: tnl.DataModule(Continuing(10), batch_size=4)])
+def test_a_loader_that_has_run_can_be_sent_to_a_spawned_process(build):
+    loader = build().train_dataloader()
+    flat(loader)
+    assert flat(pickle.loads(pickle.dumps(loader))) == flat(loader)
+
+
+def test_seed_everything_may_come_after_the_module_is_built():
+    one, two = MODULES["samples"](), MODULES["samples"]()
+    lightning.seed_everything(5, verbose=False)
+    assert one.seed == two.seed == 5
+
+
 def test_a_loader_without_a_trainer_goes_on_from_its_state():
     loader = MODULES["samples"]().train_dataloader()
     flat(loader)

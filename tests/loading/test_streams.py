@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import tn_lightning as tnl
 from tests.loading.streams import Buffered, Continuing, Restarting, Sized, own_generator
-from tests.loading.support import Noting, SaveEachBatch, engine, flat, numbers, sample
+from tests.loading.support import Noting, SaveEachBatch, Validating, engine, flat, numbers, sample
 from tests.support import trainer, weights
 from tn_lightning.data.loading.sharing import checksum
 
@@ -46,6 +46,18 @@ def test_a_resume_from_any_batch_goes_on_as_if_unbroken(stream, module, count):
         assert torch.equal(weights(rest), weights(whole))
 
 
+@pytest.mark.parametrize("stream", [Buffered, Continuing])
+def test_a_checkpoint_from_the_middle_of_a_batch_repeats_that_batch(stream):
+    whole, fit = engine(), trainer(max_epochs=2)
+    whole.hooks.on_forward(lambda state: fit.save_checkpoint(f"{state.t}.ckpt", weights_only=False))
+    fit.fit(whole, tnl.DataModule(stream(12), batch_size=4))
+    for done in range(6):
+        trainer(max_epochs=2).fit(
+            rest := engine(), tnl.DataModule(stream(12), batch_size=4), ckpt_path=f"{done}.ckpt"
+        )
+        assert rest.seen == whole.seen[done:], done
+
+
 @every_stream
 def test_passes_in_hooks_and_validation_on_the_same_stream_disturb_nothing(stream):
     trainer(max_epochs=2).fit(alone := engine(), tnl.DataModule(stream(10), batch_size=4, seed=0))
@@ -72,6 +84,20 @@ def test_a_stream_with_a_state_is_not_walked_to_its_position(stream, module):
     fit.fit(module(), tnl.DataModule(stream(90), batch_size=4))
     trainer().fit(module(), tnl.DataModule(given := stream(90), batch_size=4), ckpt_path="20.ckpt")
     assert 10 <= given.reads <= 14, "the rest, and the batch that Lightning fetches before an engine seeks"
+
+
+def test_a_plain_module_resumes_from_its_last_validation_and_then_again():
+    class SaveAfterValidation(SaveEachBatch):
+        def on_validation_end(self, trainer, _):
+            trainer.save_checkpoint(f"validated-{trainer.current_epoch}.ckpt", weights_only=False)
+
+    def run(path=None):
+        fit = trainer(max_epochs=3, num_sanity_val_steps=0, callbacks=[SaveAfterValidation()])
+        fit.fit(module := Validating(), tnl.DataModule(own_generator(12), own_generator(4)), ckpt_path=path)
+        return module.seen
+
+    whole = run()
+    assert run("validated-0.ckpt") == whole[3:] and run("7.ckpt") == whole[7:]
 
 
 def test_limited_epochs_go_on_through_an_endless_stream_also_after_a_resume():

@@ -8,7 +8,8 @@ import torch
 from .._internal.pickling import ByValue
 from .indices import check_count
 from .loading.batches import Batching, BatchLoader, Samples
-from .loading.iterable import IterableLoader, SizedIterableLoader, StreamSource
+from .loading.cursor import StreamSource
+from .loading.iterable import IterableLoader, SizedIterableLoader
 from .loading.iterator import DatasetIterator
 from .loading.loader import EpochLoader
 from .loading.module import STAGES, EpochDataModule

@@ -113,9 +113,10 @@ class Planner:
         fresh = epoch._replace(redraw=False) == self._undrawn and np.array_equal(
             draw.origins, self._draw.origins
         )
+        unused = self._unused if fresh else {}
 
         def load(index: int) -> Sequence:
-            sequence = (fresh and self._unused.pop(index, None)) or Sequence(draw.read(index), index)
+            sequence = unused.pop(index, None) or Sequence(draw.read(index), index)
             sequence.check(self._first, self.form, lengths[index])
             return sequence
 

@@ -107,7 +107,7 @@ class SplitInTime:
     def _time_major(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         if isinstance(batch, Tensor | PackedSequence):
             batch = [batch]
-        names = itertools.chain(("input", "target", "lengths"), itertools.count(3))
+        names = itertools.chain(("input", "target", "lengths"), map("item {}".format, itertools.count(3)))
         fields = dict(batch if isinstance(batch, Mapping) else zip(names, batch, strict=False))
         if isinstance(fields.get("target"), Tensor) and fields["target"].ndim == 1:
             fields["label"] = fields.pop("target")

@@ -1,14 +1,12 @@
-"""An epoch as a pure function of its arguments, a pass over it, and a saved position in it."""
+"""An epoch as a pure function of its arguments, and a pass over it."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 
 from ..._internal.distributed import own_rank, world_size
 from ..._internal.rng import derive_seed
-from ..._internal.seekable import Bookmark
 from ..dataset import Dataset
 from ..reader import EpochReader, load_stack_state, stack_state
 from ..wrappers.base import pinned
@@ -92,20 +90,3 @@ class Pass(Iterator[Any]):
         """End the pass, and its workers."""
         if self._batches is not None:
             self._batches.close()
-
-
-@dataclass
-class Resume:
-    """Where a loaded checkpoint's training data stood.
-
-    Attributes:
-        position: The numbers of the epoch and the batch; None in format 1.
-        bookmarks: Those of the processes.
-        claimed: Whether the Trainer has opened the pass that goes on from there.
-        sought: Whether a loader has taken the position.
-    """
-
-    position: tuple[int, int] | None
-    bookmarks: Sequence[Bookmark]
-    claimed: bool = False
-    sought: bool = False

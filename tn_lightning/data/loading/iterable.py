@@ -1,6 +1,6 @@
 """The loader of an iterator or DataLoader, which cannot be indexed."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from ..._internal.distributed import all_gather
@@ -8,45 +8,15 @@ from ..._internal.rng import derive_seed, seeded
 from ..._internal.seekable import Bookmark
 from ..collate import collate
 from .batches import Batching
+from .cursor import Cursor, Mark, StreamSource
 from .epoch import Batches, Epoch
-from .loader import FROM_THE_WEIGHTS, EpochLoader, Owner
+from .loader import EpochLoader, Owner
+from .position import FROM_THE_WEIGHTS
 from .sharing import SAY_HOW, Sharing, checksum, find_sharing
-from .source import Source, dataset_behind
-from .stream import Cursor, Mark, Stream, pack_state, unpack_state
+from .stream import pack_state, unpack_state
 
 # A bookmark may be for the batch in use, while Lightning has fetched the next.
 _MARKS_KEPT = 3
-
-
-class StreamSource(Source):
-    """An iterator or DataLoader, and where training stands in it.
-
-    Attributes:
-        sharing: How the processes share it.
-        longest: The most items that any process has, if it shards itself and tells its length.
-        start: The number of the latest training epoch, and the stream's state at its start.
-        marks: The latest steps of that epoch.
-    """
-
-    def __init__(self, stage: str, stream: Stream) -> None:
-        if isinstance(stream.given, Iterator):
-            raise TypeError(
-                f"DataModule: `{stage}` is a {type(stream.given).__name__}, which is empty after one epoch; "
-                "give a dataset, or an object whose `__iter__` starts again."
-            )
-        super().__init__(stage, stream.given, dataset_behind(stream.given), None)
-        self.stream = stream
-        self.sharing = Sharing.ALIKE
-        self.longest: int | None = None
-        self.start: tuple[int, Any] | None = None
-        self.marks: dict[int, Mark] = {}
-
-    def state_at_start(self, epoch: int) -> Any:
-        """Return the state in which a training epoch starts, which is that in which the last one stopped."""
-        initial = self.stream.initial_state  # It must be taken before anything is read.
-        if self.start is None:
-            return initial
-        return self.start[1] if self.start[0] == epoch else self.marks[max(self.marks)].state
 
 
 class IterableLoader(EpochLoader):

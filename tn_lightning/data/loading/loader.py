@@ -12,30 +12,25 @@ from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
 from ..._internal.rng import derive_seed
 from ..._internal.seekable import Bookmark
 from ..._internal.splits import Fingerprint
-from .epoch import FORMAT, Batches, Epoch, Pass, Resume, Shard, shard_of
+from .epoch import FORMAT, Batches, Epoch, Pass, Shard, shard_of
 from .pool import pinned
+from .position import Position, Resume, check_layout, position_of
 from .source import Closables, Source
 from .workers import Workers
-
-Position = tuple[int, int]
-"""The numbers of an epoch and of a batch in it."""
-
-FROM_THE_WEIGHTS = (
-    "start from the weights alone: build the engine with `load_from_checkpoint(path, network=..., "
-    "criterion=...)` and fit without `ckpt_path`"
-)
 
 
 class Owner(Protocol):
     """What a loader needs of its data module; EpochDataModule documents it."""
 
     trainer: Trainer | None
-    seed: int
     shuffle: bool
     num_workers: int
     pin_memory: bool
     persistent_workers: bool
     resumed_from: Resume | None
+
+    @property
+    def seed(self) -> int: ...
 
     def restore_seed(self, seed: int) -> None: ...
 
@@ -83,7 +78,7 @@ class EpochLoader(ABC):
 
     def note_indices(self, batch_idx: int, indices: list[int]) -> None:
         """Tell prediction writers which samples the latest batch has."""
-        self.batch_sampler = _IndexBatchSamplerWrapper(SimpleNamespace())  # type: ignore[arg-type]
+        self.batch_sampler = _IndexBatchSamplerWrapper(SimpleNamespace())
         self.batch_sampler.seen_batch_indices = {batch_idx: indices}
 
     def split_fingerprints(self) -> list[Fingerprint]:
@@ -104,7 +99,7 @@ class EpochLoader(ABC):
     def epoch(self, number: int) -> Epoch:
         """Describe an epoch that begins now."""
         trainer, seed = self.running_trainer, derive_seed(self.module.seed, self.source.stage)
-        varies = self.training and not (trainer and trainer.overfit_batches)
+        varies = self.training and not (trainer and trainer.overfit_batches)  # type: ignore[attr-defined]
         return Epoch(number, seed, self.shard, self.shuffle and varies, varies, self.source.stack())
 
     def attach(self, trainer: Trainer) -> None:
@@ -121,15 +116,29 @@ class EpochLoader(ABC):
         # The Trainer opens its own pass as soon as it holds a loader, so before any hook can open one.
         resumes = self.training and (trainer is None or trainer.train_dataloader is not None)
         if resumes and resume and not resume.claimed:
-            resume.claimed = True
-            self._restore(resume.bookmarks)
-            opened = Pass(lambda walk: self._begin(walk, self._resume(resume)))
+            opened = self._claim(resume)
         else:
             opened = Pass(lambda walk: self._begin(walk, sought))
         if sought and sought[1]:
             self._follow(opened, *sought)
         self._open.add(opened)
         return opened
+
+    def _claim(self, resume: Resume) -> Pass:
+        """Open the pass that goes on from a checkpoint, for a LightningModule that does not `seek`."""
+        resume.claimed = True
+        self._restore(resume.bookmarks)
+        if (
+            resume.position and resume.position[1] == 0
+        ):  # Lightning may end an epoch and open a new pass first.
+            self.go_to(*resume.position, resume.bookmarks)
+
+        def begin(walk: Pass) -> Batches:
+            position = resume.start(self.running_trainer, isinstance(self, Sized))
+            self.go_to(*position, resume.bookmarks)
+            return self._begin(walk, position)
+
+        return Pass(begin)
 
     def _begin(self, walk: Pass, sought: Position | None) -> Batches:
         source, trainer = self.source, self.running_trainer
@@ -149,6 +158,8 @@ class EpochLoader(ABC):
         if main := bool(sought) or all(other.epoch != number for other in source.main_pass):
             self._follow(walk, number, start)
             source.begun = epoch, self._layout()
+            if resume := self.module.resumed_from:
+                resume.passed = resume.claimed
         return self.batches(epoch, start, main)
 
     def _follow(self, walk: Pass, epoch: int, start: int) -> None:
@@ -161,12 +172,7 @@ class EpochLoader(ABC):
     def position(self) -> Position:
         """Return the numbers of the epoch and of the batch with which training goes on."""
         if trainer := self.module.trainer:
-            progress, begun = trainer.fit_loop.epoch_loop.batch_progress, self.source.begun
-            if begun is None or (
-                progress.is_last_batch and progress.current.processed == progress.current.ready
-            ):
-                return trainer.fit_loop.epoch_progress.current.started, 0
-            return begun[0].number, progress.current.processed
+            return position_of(trainer, self.source.begun[0].number if self.source.begun else None)
         for walk in self.source.main_pass:
             if isinstance(self, Sized) and walk.batch < len(self):
                 return walk.epoch, walk.batch
@@ -191,7 +197,7 @@ class EpochLoader(ABC):
             ValueError: If that is inside the epoch, and the data is now laid out in another way.
         """
         if resume := self.module.resumed_from:
-            bookmarks, resume.claimed, resume.sought = bookmarks or resume.bookmarks, True, True
+            bookmarks, resume.claimed = bookmarks or resume.bookmarks, True
         self._restore(bookmarks)
         self.go_to(epoch, batch, bookmarks)
         self._sought = epoch, batch
@@ -209,28 +215,10 @@ class EpochLoader(ABC):
         """Take up the epoch that `seek` names, if it has begun."""
         if batch == 0:
             return
-        saved = self._own(bookmarks)
-        then, now = saved.get("layout", {}), self._layout()
-        if changes := [
-            f"{key} was {then[key]} and is {now.get(key)}" for key in then if then[key] != now.get(key)
-        ]:
-            raise ValueError(
-                f"{type(self.module).__name__}: cannot resume inside an epoch, since {'; '.join(changes)}. "
-                f"Restore these settings, resume from an epoch's end, or {FROM_THE_WEIGHTS}."
-            )
+        saved, now = self._own(bookmarks), self._layout()
+        check_layout(type(self.module).__name__, saved.get("layout", {}), now)
         begun = self.epoch(epoch)._replace(stack=saved.get("epoch's stack", []), format=saved["format"])
         self.source.begun = begun, now
-
-    def _resume(self, resume: Resume) -> Position:
-        """Seek for a LightningModule that does not. Lightning's counters rule, since it goes on from them."""
-        trainer, position = self.running_trainer, resume.position or (0, 0)
-        # Without a length, the first batch is fetched before the counters are final.
-        if trainer and (resume.position is None or isinstance(self, Sized)):
-            batch = trainer.fit_loop.batch_idx + 1
-            position = position if 0 < batch == position[1] else (trainer.current_epoch, batch)
-        self.go_to(*position, resume.bookmarks)
-        resume.sought = True
-        return position
 
     def state_dict(self) -> dict[str, Any]:
         """Return the module's state, for a loader that was passed to `fit` without its module."""

@@ -1,5 +1,6 @@
 """What DataModule and SequenceDataModule share: stages, the seed and the part of a checkpoint."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,14 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from ..._internal.distributed import all_gather, in_process_group
+from ..._internal.distributed import in_process_group
 from ..._internal.pickling import ByValue
 from ..._internal.splits import Fingerprint, check_splits, record_splits
 from ..indices import check_count
-from .epoch import FORMAT, Resume, shard_of
+from .epoch import FORMAT, shard_of
 from .loader import EpochLoader
+from .position import Resume
+from .sharing import agree
 from .source import Closables, Source
 
 STAGES = ("train", "val", "test", "predict")
@@ -40,7 +43,6 @@ class EpochDataModule(LightningDataModule):
 
     Attributes:
         train: The training data, or None. A subclass may set it, and `val`, `test` and `predict`, in `setup`.
-        seed: The seed given, or else torch's own, as `seed_everything` sets it.
         resumed_from: Where the training data stood in the checkpoint that a `fit` has loaded.
     """
 
@@ -55,11 +57,19 @@ class EpochDataModule(LightningDataModule):
         super().__init__()
         self.shuffle, self.pin_memory, self.persistent_workers = shuffle, pin_memory, persistent_workers
         self.num_workers = check_count(type(self).__name__, "num_workers", num_workers)
-        self.seed, self._seed_given = torch.initial_seed() if seed is None else int(seed), seed is not None
+        self._seed_given = seed is not None
+        self._seed = torch.initial_seed() if seed is None and "PL_GLOBAL_SEED" in os.environ else seed
         self.resumed_from: Resume | None = None
         self._earlier_splits: list[Fingerprint] = []
         self._sources: dict[str, dict[str, Source]] = {}
         self._loaders = Closables()
+
+    @property
+    def seed(self) -> int:
+        """The seed given, or else torch's own, as `seed_everything` sets it."""
+        if self._seed is None:
+            self._seed = torch.initial_seed()
+        return int(self._seed)
 
     def _new_source(self, stage: str, name: str, given: Any) -> Source:
         raise NotImplementedError
@@ -143,31 +153,15 @@ class EpochDataModule(LightningDataModule):
         if world == 1 or not in_process_group():
             return
         sources = [each for each in dict.fromkeys([*self._all_sources(*STAGES), *more]) if not each.agreed]
-        if not sources:
-            return
-        splits = [each for source in sources for each in source.fingerprints]
-        (self.seed, splits, stacks), *others = all_gather(
-            (self.seed, splits, [each.stack() for each in sources]), world
-        )
-        for _, other_splits, _ in others:
-            check_splits(splits, other_splits, whose="process 0's")
-        for source, stack in zip(sources, stacks, strict=True):
-            source.adopt(stack)
-        members = all_gather([source.members() for source in sources], world)
-        for source, *kinds in zip(sources, *members, strict=True):
-            if len(set(kinds)) > 1:
-                raise ValueError(
-                    f"{type(self).__name__}: `{source.stage}` has other samples, or another order, on "
-                    "another process. Give every process all the data, with the same seeds; the module "
-                    "shares it out."
-                )
-            source.agreed = True
+        if sources:
+            self._seed = agree(type(self).__name__, sources, self.seed, world)
+        for source in sources:
             self._new_loader(source).meet_processes()
 
     def restore_seed(self, seed: int) -> None:
         """Take a checkpoint's seed, unless one was given."""
         if not self._seed_given:
-            self.seed = seed
+            self._seed = seed
 
     def state_dict(self) -> dict[str, Any]:
         """Return the seed, the splits behind the data, and the position of training."""
@@ -175,7 +169,7 @@ class EpochDataModule(LightningDataModule):
         splits += [each for each in self._earlier_splits if each not in splits]
         state = {"format": FORMAT, "seed": self.seed, "splits": splits, "position": None, "bookmarks": []}
         for source in self._all_sources("train"):
-            if (resume := self.resumed_from) is None or resume.sought:
+            if (resume := self.resumed_from) is None or resume.passed:
                 position = (loader := self._new_loader(source)).position()
                 resume = Resume(position, loader.bookmarks(*position))
             state |= {"stack": source.first_stack, "position": resume.position, "bookmarks": resume.bookmarks}

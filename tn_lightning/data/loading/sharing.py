@@ -1,21 +1,27 @@
-"""Finding out how the processes must share a stream, by comparing what it gives each of them."""
+"""Comparing data between processes, to find out whether and how they can share it."""
 
 import io
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import Enum
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 from zlib import crc32
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..._internal.arrays import raw_bytes
 from ..._internal.distributed import all_gather
+from ..._internal.splits import check_splits
+from ..._internal.tree import children
+from .source import Source
 
 # How far the processes read ahead, twice, if their first steps differ.
 _CENSUS_STEPS = 128
+
+_PRIMITIVES = (str, int, float, NoneType)
 
 SAY_HOW = (
     "Pass sharded=True if it gives each process a share of its own, or sharded=False if it gives each of "
@@ -29,6 +35,29 @@ class Sharing(Enum):
     ALIKE = "All get the same items, and each keeps its turn's."
     DEALT = "All would get the same samples in other orders or forms, so the first reads for all."
     SHARDED = "Each gets a share of its own."
+
+
+def agree(owner: str, sources: list[Source], seed: int, world: int) -> int:
+    """Give the datasets the first process's draws, and return its seed. All processes call this together.
+
+    Raises:
+        ValueError: If their splits differ, or the samples of a map-style dataset.
+    """
+    splits = [each for source in sources for each in source.fingerprints]
+    (seed, splits, stacks), *others = all_gather((seed, splits, [each.stack() for each in sources]), world)
+    for _, other_splits, _ in others:
+        check_splits(splits, other_splits, whose="process 0's")
+    for source, stack in zip(sources, stacks, strict=True):
+        source.adopt(stack)
+    members = all_gather([source.members() for source in sources], world)
+    for source, *kinds in zip(sources, *members, strict=True):
+        if len(set(kinds)) > 1:
+            raise ValueError(
+                f"{owner}: `{source.stage}` has other samples, or another order, on another process. Give "
+                "every process all the data, with the same seeds; the module shares it out."
+            )
+        source.agreed = True
+    return seed
 
 
 def find_sharing(read: Callable[[int], tuple[list[int], bool]], world: int, stage: str) -> Sharing:
@@ -63,21 +92,19 @@ def find_sharing(read: Callable[[int], tuple[list[int], bool]], world: int, stag
 def checksum(value: Any, batched: bool = False) -> int:
     """Return a sum over an item's content. A batch's goes by rows, so that no order or grouping counts."""
     if isinstance(value, Tensor):
-        data = raw_bytes(value.to_dense())
+        data = raw_bytes(value if value.layout is torch.strided else value.to_dense())
+    elif (fields := children(value)) is not None:
+        return sum([checksum(item, batched) for _, item in fields])
+    elif isinstance(value, _PRIMITIVES):
+        return crc32(repr(value).encode())
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         data = np.frombuffer(value.tobytes(), np.uint8)
-    elif isinstance(value, Mapping | list | tuple):
-        return sum(
-            checksum(item, batched) for item in (value.values() if isinstance(value, Mapping) else value)
-        )
-    elif isinstance(value, str | int | float | None):
-        return crc32(repr(value).encode())
     else:
         _Pickler(pickled := io.BytesIO()).dump(value)
         return crc32(pickled.getbuffer())
-    return (
-        sum(map(crc32, data.reshape(len(value), -1))) if batched and value.ndim and data.size else crc32(data)
-    )
+    if batched and value.ndim and data.size:
+        return sum([crc32(row.data) for row in data.reshape(len(value), -1)])
+    return crc32(data.data)
 
 
 class _Pickler(pickle.Pickler):

@@ -82,9 +82,8 @@ class Source:
         """Return the size of a map-style dataset, and a checksum of which samples it has, in which order."""
         if self.size is None or self.dataset is None:
             return self.size, 0
-        return self.size, zlib.crc32(
-            EpochReader(self.dataset, 0, 0, redraw=False).origins(np.arange(self.size))
-        )
+        origins = EpochReader(self.dataset, 0, 0, redraw=False).origins(np.arange(self.size))
+        return self.size, zlib.crc32(origins.tobytes())
 
     def __getstate__(self) -> object:
         return ByValue(vars(self))

@@ -1,16 +1,15 @@
-"""Reading a user's iterator so that each pass can be repeated, and none disturbs another."""
+"""A user's iterator or DataLoader: opening it for an epoch, and reading and setting its state."""
 
 import copy
 from collections.abc import Iterator, Sized
 from functools import cached_property
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
-from ..._internal.rng import derive_seed, seeded
+from ..._internal.rng import seeded
 from ..._internal.tree import children, map_leaves
 from .epoch import Epoch
 from .iterator import DatasetIterator
@@ -93,8 +92,8 @@ class Stream:
         if isinstance(self.given, DatasetIterator):
             return self.given.iter_epoch(epoch.number, epoch.seed)
         for each in (self.given, getattr(self.given, "dataset", None), *self._samplers):
-            if hasattr(each, "set_epoch"):
-                each.set_epoch(epoch.number)
+            if set_epoch := getattr(each, "set_epoch", None):
+                set_epoch(epoch.number)
         return iter(self._for_a_pass())
 
     def _for_a_pass(self) -> Any:
@@ -114,65 +113,11 @@ class Stream:
 
 def _unpadded(sampler: DistributedSampler[Any]) -> DistributedSampler[Any]:
     """Return a copy that repeats no sample to even out the processes; fillers do that."""
-    assert isinstance(sampler.dataset, Sized)
     sampler = copy.copy(sampler)
+    assert isinstance(sampler.dataset, Sized)
     sampler.total_size = min(sampler.total_size, len(sampler.dataset))
     sampler.num_samples = len(range(sampler.rank, sampler.total_size, sampler.num_replicas))
     return sampler
-
-
-class Mark(NamedTuple):
-    """A stream between two steps of an epoch.
-
-    Attributes:
-        state: What `Stream.state` returned.
-        step: The number of steps so far.
-        checksum: The sum of their items' checksums.
-        ended: Whether the stream has run out.
-    """
-
-    state: Any
-    step: int = 0
-    checksum: int = 0
-    ended: bool = False
-
-
-class Cursor:
-    """One pass over a stream. The global generators are seeded for each step, and put back after it."""
-
-    def __init__(self, stream: Stream, epoch: Epoch, mark: Mark) -> None:
-        self.stream, self.epoch, self.mark = stream, epoch, mark
-        self._items: Iterator[Any] | None = None
-        self._token = object()
-
-    def take(self, count: int) -> list[Any]:
-        """Return the items of the next step, which are fewer at the end."""
-        (state, step, checksum, ended), taken = self.mark, []
-        if count and not ended:
-            with seeded(derive_seed(self.epoch.order_seed(), step) if step else self.epoch.order_seed()):
-                taken = self._read(count)
-                state, ended = self.stream.state(), len(taken) < count
-        self.mark = Mark(state, step + 1, checksum, ended)
-        return taken
-
-    def _read(self, count: int) -> list[Any]:
-        stream = self.stream
-        if stream.reader is not self._token:
-            stream.reader = self._token
-            stream.restore(self.mark.state)
-            self._items = None if stream.stateful else self._items
-        if self._items is None:
-            self._items = stream.open(self.epoch)
-        taken = list(islice(self._items, count))
-        # An epoch starts from the state in which the last one stopped. If that is its end, some streams
-        # start again when they are opened once more, and the others when they get their first state back.
-        for rewind in (False, True):
-            if not taken and stream.stateful and self.mark.step == 0:
-                if rewind:
-                    stream.restore(stream.initial_state)
-                self._items = stream.open(self.epoch)
-                taken = list(islice(self._items, count))
-        return taken
 
 
 def pack_state(state: Any) -> Any:

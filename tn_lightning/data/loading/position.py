@@ -1,0 +1,63 @@
+"""The position of training in its data: saving it from a Trainer's counters, and checking it on a resume."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from ..._internal.seekable import Bookmark
+
+Position = tuple[int, int]
+"""The numbers of an epoch and of a batch in it."""
+
+FROM_THE_WEIGHTS = (
+    "start from the weights alone: build the engine with `load_from_checkpoint(path, network=..., "
+    "criterion=...)` and fit without `ckpt_path`"
+)
+
+
+@dataclass
+class Resume:
+    """Where a loaded checkpoint's training data stood.
+
+    Attributes:
+        position: None in format 1.
+        bookmarks: Those of the processes.
+        claimed: Whether the Trainer has opened the pass that goes on from there.
+        passed: Whether training has gone on since.
+    """
+
+    position: Position | None
+    bookmarks: Sequence[Bookmark]
+    claimed: bool = False
+    passed: bool = False
+
+    def start(self, trainer: Trainer | None, sized: bool) -> Position:
+        """Return where the claimed pass starts. Lightning's counters rule, since it goes on from them."""
+        position = self.position or (0, 0)
+        # Without a length, the first batch is fetched before the counters are final.
+        if trainer is None or (self.position and not sized):
+            return position
+        batch = trainer.fit_loop.batch_idx + 1
+        return position if 0 < batch == position[1] else (trainer.current_epoch, batch)
+
+
+def position_of(trainer: Trainer, epoch: int | None) -> Position:
+    """Return where a Trainer would go on, given the latest epoch that a loader has begun."""
+    loop: Any = trainer.fit_loop
+    batches = loop.epoch_loop.batch_progress
+    if epoch is None or (batches.is_last_batch and batches.current.processed == batches.current.ready):
+        return loop.epoch_progress.current.started, 0
+    return epoch, batches.current.processed
+
+
+def check_layout(owner: str, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse to go on inside an epoch that is now laid out in another way."""
+    if changes := [
+        f"{key} was {then[key]} and is {now.get(key)}" for key in then if then[key] != now.get(key)
+    ]:
+        raise ValueError(
+            f"{owner}: cannot resume inside an epoch, since {'; '.join(changes)}. Restore these settings, "
+            f"resume from an epoch's end, or {FROM_THE_WEIGHTS}."
+        )
