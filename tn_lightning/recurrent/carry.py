@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from .._internal.isolated_eval import scratch_buffers
 from .._internal.tree import map_tensors, replace_tensors, tensors
 from .lanes import Nest, SavedLanes, redeal
-from .network import Forward, StatefulNetwork, steps_of, takes_reset
+from .network import Forward, StatefulNetwork, steps_of
 from .replay import Replay
 
-__all__ = ["Carry", "takes_reset"]
 
 Boundary = Literal["detach", "reset"]
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from ..data.indices import check_count
 from ..data.loading.module import EpochDataModule
 from ..engine import Engine
-from .carry import Carry, takes_reset
+from .carry import Carry
 from .loader import ChunkLoader
+from .network import takes_reset
 from .plan import Settings
 from .source import SequenceSource
 

@@ -59,9 +59,10 @@ class IterableLoader(EpochLoader):
 
     def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
         source, stream, readers = self.source, self.source.stream, self._readers
-        if not epoch.redraw:
+        if not epoch.redraw:  # Evaluation and `overfit_batches` repeat the first pass.
             epoch = epoch._replace(number=0)
         first = Mark(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
+        # A stream with a state jumps to the wanted mark. Any other walks there, and is checked against it.
         wanted = source.marks.get(start) if start else first
         cursor = Cursor(stream, epoch, wanted if wanted and stream.stateful else first)
         if main:
@@ -79,7 +80,7 @@ class IterableLoader(EpochLoader):
                 if wanted and step + 1 == start:
                     self._check_repeated(wanted, cursor.mark)
                 continue
-            if main:
+            if main:  # The step that finds the end is no batch, but may change the state.
                 mark = cursor.mark if own or spare else cursor.mark._replace(step=step)
                 source.marks[mark.step] = mark
                 source.marks.pop(mark.step - _MARKS_KEPT, None)

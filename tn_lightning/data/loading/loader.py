@@ -233,3 +233,6 @@ class EpochLoader(ABC):
         self._open.close()
         self._workers.close()
         self.source.main_pass.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "workers"}  # They are made anew.
