@@ -12,7 +12,6 @@ from .lanes import Nest, SavedLanes, redeal
 from .network import Forward, StatefulNetwork, steps_of
 from .replay import Replay
 
-
 Boundary = Literal["detach", "reset"]
 
 
