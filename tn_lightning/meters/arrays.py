@@ -47,6 +47,8 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 def concatenate(arrays: Sequence[Array]) -> Array:
     """Join arrays along their first axis, wherever each of them is."""
+    if len(arrays) == 1:
+        return arrays[0]
     arrays = together(arrays)
     return library(arrays[0]).concatenate(arrays)
 

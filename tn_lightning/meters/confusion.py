@@ -120,15 +120,27 @@ class ConfusionMeter(_MatrixMeter, ClassMeter):
 def _predictions(scores: Array, target: Array) -> Array:
     """Return the target where it beats every other class, and elsewhere the first of the best others."""
     scores = floating(scores)
-    if isinstance(scores, Tensor):
-        top, rival = scores.scatter(1, target[:, None], -math.inf).max(1)
-    else:
-        rivals, starts = scores.copy(), np.arange(0, scores.size, scores.shape[1])
-        rivals.put(starts + target, -math.inf)
-        rival = rivals.argmax(1)
-        top = rivals.take(starts + rival)
+    top, rival = _best_rivals(scores, target)
     # Where all other scores are -inf, the first class is found even if it is the target.
-    return library(scores).where(pick(scores, target) > top, target, rival + (rival == target))
+    rival += rival == target
+    return library(scores).where(pick(scores, target) > top, target, rival)
+
+
+def _best_rivals(scores: Array, target: Array) -> tuple[Array, Array]:
+    """Return the value and the class of each row's first highest score, or first NaN, beside the target's."""
+    if isinstance(scores, Tensor):
+        return scores.scatter(1, target[:, None], -math.inf).max(1)
+    rows, k = scores.shape
+    if k < 64 and rows > 512:  # Many short rows are searched column by column.
+        columns = scores.T.copy()
+        columns.put(target * rows + np.arange(rows), -math.inf)
+        if not np.isnan(top := columns.max(0)).any():
+            countdown = np.arange(k, 0, -1, dtype=np.uint8)[:, None]
+            return top, k - ((columns == top).view(np.uint8) * countdown).max(0).astype(np.int64)
+    rivals, starts = scores.copy(), np.arange(0, scores.size, k)
+    rivals.put(starts + target, -math.inf)
+    rival = rivals.argmax(1)
+    return rivals.take(starts + rival), rival
 
 
 class MultiLabelConfusionMeter(_MatrixMeter):

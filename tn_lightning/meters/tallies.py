@@ -40,6 +40,5 @@ def from_bins(edges: np.ndarray, weights: np.ndarray) -> Tally:
 
 def _running(thresholds: np.ndarray, true: np.ndarray, false: np.ndarray) -> Tally:
     sums = np.zeros((2, len(thresholds) + 1))
-    sums[0, 1:], sums[1, 1:] = true[::-1], false[::-1]
-    top = np.full(1, np.inf, thresholds.dtype)
-    return Tally(np.concatenate([top, thresholds[::-1]]), *sums.cumsum(1, out=sums))
+    sums[0, 1:], sums[1, 1:] = true[::-1].cumsum(), false[::-1].cumsum()
+    return Tally(np.concatenate([np.full(1, np.inf, thresholds.dtype), thresholds[::-1]]), *sums)
