@@ -163,6 +163,11 @@ class Shared(nn.Module):
         return input, input.sum()
 
 
+class Counted(nn.Module):
+    def forward(self, input, state=None):
+        return input, (state or 0) + len(input)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -171,6 +176,7 @@ class Shared(nn.Module):
         (lambda x: tnl.Recurrent(Hidden())(x), TypeError, "Hidden .* 'hidden'.* name it `state`"),
         (lambda x: tnl.Recurrent(Forgetful())(x), TypeError, r"Forgetful .* \(output, state\)"),
         (lambda x: tnl.Recurrent(Shared())(x, reset=RESET), ValueError, "Shared"),
+        (lambda x: tnl.Recurrent(Counted())(x, reset=RESET), ValueError, "(?s)type int.*Counted"),
         (lambda x: tnl.Recurrent(Decay())(x, (None, None)), ValueError, "tuple of 1"),
         (lambda x: tnl.Recurrent(nn.Linear(4, 1), residual=True)(x), ValueError, "keep the shape"),
         (lambda x: tnl.MinGRU(4, 4)(x[0]), ValueError, r"\(T, B, input_size\)"),

@@ -63,7 +63,9 @@ def test_export_with_any_number_of_steps_and_lanes(name, masks):
         assert_close(program(*given), module(*given))
 
 
-@pytest.mark.parametrize(("name", "masks"), [("stack", []), ("stack", ["reset"]), ("torch's", ["reset"])])
+@pytest.mark.parametrize(
+    ("name", "masks"), [("stack", []), ("stack", ["reset"]), ("torch's", ["reset"]), ("user's", ["reset"])]
+)
 def test_export_with_a_fixed_number_of_steps(name, masks):
     module = Positional(LAYERS[name](), *masks)
     given = arguments(module, 5, 2)
@@ -72,7 +74,17 @@ def test_export_with_a_fixed_number_of_steps(name, masks):
 
 @pytest.mark.parametrize(
     ("name", "masks"),
-    [("lstm", []), ("gru", []), ("lstm", ["lengths", "reset"]), ("gru", ["lengths"]), ("stack", ["reset"])],
+    [
+        ("lstm", []),
+        ("gru", []),
+        ("lstm", ["lengths", "reset"]),
+        ("gru", ["lengths"]),
+        ("stack", ["reset"]),
+        # Finding the lanes of a state compares sizes, of which a trace warns.
+        pytest.param(
+            "torch's", ["reset"], marks=pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+        ),
+    ],
 )
 def test_a_trace_keeps_masks_as_inputs(name, masks):
     module = Positional(LAYERS[name](), *masks)
@@ -133,8 +145,9 @@ def test_vmap_over_sequences_with_their_own_lengths(kind):
     assert_close(output, layer(input, lengths=lengths)[0])
 
 
-def test_a_compiled_stack():
-    module = Positional(LAYERS["stack"](), "reset")
+@pytest.mark.parametrize("name", ["stack", "user's"])
+def test_a_compiled_stack(name):
+    module = Positional(LAYERS[name](), "reset")
     compiled = torch.compile(module, backend="aot_eager")
     for _ in range(2):
         given = arguments(module, 5, 3)

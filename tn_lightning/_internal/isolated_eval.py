@@ -53,6 +53,3 @@ def isolated_eval(network: nn.Module) -> Iterator[None]:
             yield
     finally:
         torch.clear_autocast_cache()  # A training step must not reuse weights that were cast here.
-
-
-undisturbed = isolated_eval

@@ -1,18 +1,21 @@
 """A stack of layers that carries their states."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..._internal.isolated_eval import undisturbed
 from ..._internal.tree import map_tensors, replace_tensors, tensors
+from ..lanes import Nest
+from ..network import StatefulNetwork, steps_of
 from . import modes
 from .gather import moved
 from .masks import check_reset
+
+Result = tuple[Nest, Nest]
+"""An output, and the state after it."""
 
 
 class Recurrent(nn.Sequential):
@@ -48,12 +51,12 @@ class Recurrent(nn.Sequential):
 
     def forward(
         self,
-        input: Any,
+        input: Nest,
         state: tuple | None = None,
         *,
         reset: Tensor | None = None,
         valid: Tensor | None = None,
-    ) -> tuple[Any, tuple]:
+    ) -> tuple[Nest, tuple]:
         """Run each layer on the output of the one before.
 
         Args:
@@ -73,7 +76,7 @@ class Recurrent(nn.Sequential):
             )
         if valid is not None:
             input = map_tensors(lambda each: _finite_padding(each, valid), input)
-        output, states = input, list[Any]()
+        output, states = input, list[Nest]()
         for layer, takes in layers:
             masks = _masks(takes, input, reset, valid)
             if not takes.state:
@@ -88,14 +91,14 @@ class Recurrent(nn.Sequential):
             if reset is None or "reset" in masks:
                 output, own = _step(layer, output, own, masks)
             else:
-                output, own = _between_resets(layer, output, own, masks, reset)
+                output, own = _between_resets(layer, output, own, reset, valid)
             states.append(own)
         return _add(input, output) if self.residual else output, tuple(states)
 
     @property
     def initial_state(self) -> Callable[[int], tuple]:
         """A function of the number of lanes that returns a fresh state. Absent unless a layer has one."""
-        makers = [_initial_state(layer) for layer in self if _signature(layer).state]
+        makers = [StatefulNetwork(layer).initial_state for layer in self if _signature(layer).state]
         if not any(makers):
             raise AttributeError("No layer has an initial_state.")
         return lambda lanes: tuple(make and make(lanes) for make in makers)
@@ -128,7 +131,7 @@ def _signature(layer: nn.Module) -> _Signature:
     return _SIGNATURES[kind]
 
 
-def _masks(takes: _Signature, input: Any, reset: Tensor | None, valid: Tensor | None) -> dict[str, Tensor]:
+def _masks(takes: _Signature, input: Nest, reset: Tensor | None, valid: Tensor | None) -> dict[str, Tensor]:
     """Return the masks for a layer. One that it requires and nobody gave says: no reset, or no padding."""
     masks = {}
     for name, required in takes.masks.items():
@@ -147,14 +150,10 @@ def _finite_padding(input: Tensor, valid: Tensor) -> Tensor:
     return input.where(moved(valid, input.device)[:, :, *[None] * (input.dim() - 2)] | input.isfinite(), 0)
 
 
-def _initial_state(layer: nn.Module) -> Callable[[int], Any] | None:
-    make = getattr(layer, "initial_state", None)
-    return make if callable(make) else None
-
-
-def _step(layer: nn.Module, input: Any, state: Any, masks: dict[str, Tensor]) -> tuple[Any, Any]:
-    if state is None and (make := _initial_state(layer)):
-        state = make(tensors(input)[0].shape[1])
+def _step(layer: nn.Module, input: Nest, state: Nest, masks: dict[str, Tensor]) -> Result:
+    if state is None and hasattr(layer, "initial_state"):
+        first = tensors(input)[0]
+        state = StatefulNetwork(layer).fresh(first.shape[1], first.device)
     result = layer(input, state, **masks)
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(f"{type(layer).__name__} takes a state, so it must return (output, state).")
@@ -172,44 +171,24 @@ def _add(input: Tensor, output: Tensor) -> Tensor:
 
 @modes.uncompiled
 def _between_resets(
-    layer: nn.Module, input: Any, state: Any, masks: dict[str, Tensor], reset: Tensor
-) -> tuple[Any, Any]:
+    layer: nn.Module, input: Nest, state: Nest, reset: Tensor, valid: Tensor | None
+) -> Result:
     """Run a layer that takes no `reset` from one reset to the next, or step by step in a trace."""
     first = tensors(input)[0]
     reset = check_reset(reset, first.shape[:2])
     unread = modes.is_traced(first) or modes.is_capturing(reset)
-    clears = [True] * len(reset.unbind()) if unread else reset.any(1).tolist()
-    edges = sorted({0, len(clears), *(step for step, clear in enumerate(clears) if clear)})
-    outputs, axes = [], list(_lane_axes(layer, input, masks)) if any(clears) else []
-    for start, stop in pairwise(edges):
-        if state is not None and clears[start]:
-            state = _cleared(layer, state, axes, reset[start])
-        part, part_masks = map_tensors(lambda each, steps=slice(start, stop): each[steps], (input, masks))  # type: ignore[misc]
-        output, state = _step(layer, part, state, part_masks)
-        outputs.append(tensors(output))
-    return replace_tensors(output, map(torch.cat, zip(*outputs, strict=True))), state
-
-
-def _lane_axes(layer: nn.Module, input: Any, masks: dict[str, Tensor]) -> Iterator[int]:
-    def shapes(lanes: int) -> list[torch.Size]:
-        part, part_masks = map_tensors(lambda each: each[:1, [0] * lanes], (input, masks))
-        with undisturbed(layer):
-            return [each.shape for each in tensors(_step(layer, part, None, part_masks)[1])]
-
-    for two, three in zip(shapes(2), shapes(3), strict=True):
-        axes = [axis for axis, sizes in enumerate(zip(two, three, strict=True)) if sizes == (2, 3)]
-        if len(axes) != 1:
-            raise ValueError(
-                f"{type(layer).__name__}'s state has no one axis of lanes; make it take `reset`."
-            )
-        yield axes[0]
-
-
-def _cleared(layer: nn.Module, state: Any, axes: list[int], lanes: Tensor) -> Any:
-    old = tensors(state)
-    fresh = tensors(make(lanes.shape[0])) if (make := _initial_state(layer)) else [0] * len(old)
-    new = [
-        torch.where(lanes.to(each.device)[:, *[None] * (each.dim() - axis - 1)], start, each)
-        for each, start, axis in zip(old, fresh, axes, strict=True)
-    ]
-    return replace_tensors(state, new)
+    network = StatefulNetwork(layer, strict=unread or bool(reset.any()))  # Being strict costs two trials.
+    network.note_example(steps_of(input, 0, 1))
+    try:
+        if not unread:
+            return network.run(input, state, reset.cpu(), valid)
+        outputs, fresh = [], network.fresh(first.shape[1], first.device)
+        for step, lanes in enumerate(reset.unbind()):
+            state = fresh if state is None else network.layout.clear(state, lanes, fresh)
+            part, resets, valids = steps_of((input, reset, valid), step, step + 1)
+            output, state = network.call(part, state, resets, valids)
+            outputs.append(tensors(output))
+        return replace_tensors(output, map(torch.cat, zip(*outputs, strict=True))), state
+    except ValueError as error:
+        error.add_note(f"Raised for {type(layer).__name__}, a layer of a Recurrent that takes no `reset`.")
+        raise
