@@ -11,7 +11,8 @@ nav:
       - logs.md
       - tensorboard.md
       - recurrent.md
-      - lstm.md
+      - layers.md
+      - streams.md
       - resume.md
       - configs.md
       - runs.md

@@ -20,6 +20,9 @@ OF_A_TRAINER = [
     "fit_loop.epoch_loop._batches_that_stepped",
     "fit_loop.epoch_loop.on_iteration_done",
     "lightning_module._call_batch_hook",
+    "lightning_module._trainer",
+    "fit_loop.epoch_loop.batch_progress",
+    "fit_loop.epoch_progress",
     "predict_loop._predictions",
     "predict_loop.epoch_batch_indices",
 ]

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import BasePredictionWriter
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.utils.data import DataLoader
+from torchmetrics.classification import MulticlassAccuracy
+from torchmetrics.wrappers import ClasswiseWrapper
 
 import tn_lightning as tnl
 from tests.recurrent.zoo import same_padded
@@ -56,6 +59,27 @@ def iterated(width):
     return engine, tnl.DataModule(*iterators[:2], predict=iterators[2], batch_size=width)
 
 
+def parts(width):
+    """The loss is a mean over some rows only, and two optimizers step on it."""
+
+    def criterion(output, target):
+        losses = nn.functional.cross_entropy(output, target, reduction="none")[target > 0]
+        return tnl.Loss(losses.mean(), len(losses), {"half": losses.mean() / 2})
+
+    def optimizers(parameters):
+        return [torch.optim.Adam(parameters[:1]), torch.optim.SGD(parameters[1:], 0.1)]
+
+    engine = tnl.OptimEngine(nn.Linear(4, 3), criterion, optimizers)
+    dataset = tnl.TensorDataset(points(13))
+    return engine, tnl.DataModule(dataset, dataset, predict=dataset, batch_size=width)
+
+
+def classwise(width):
+    meters = {"each": ClasswiseWrapper(MulticlassAccuracy(3, average=None))}
+    engine = tnl.SGDEngine(nn.Linear(4, 3), nn.CrossEntropyLoss(), 0.1, meters=meters)
+    return engine, parts(width)[1]
+
+
 ACCUMULATING = {"accumulate_grad_batches": 3, "gradient_clip_val": 0.5, "val_check_interval": 2}
 JOBS = {
     **{name: (partial(build, dropout=0.0), ACCUMULATING) for name, build in EXPERIMENTS.items()},
@@ -66,6 +90,8 @@ JOBS = {
     "one sequence": (partial(two_and_six, lengths=[5]), {}),
     "line search": (line_search, {}),
     "iterated": (iterated, {}),
+    "parts": (parts, ACCUMULATING),
+    "classwise": (classwise, {}),
 }
 MOVED = ("classifier", "tagger", "horizon")
 """The jobs that are also resumed on another number of processes."""
@@ -125,6 +151,28 @@ def refusal(**options):
         return str(error)
 
 
+def plain_loader_resumes(**options):
+    def attempt(path=None, *callbacks):
+        lightning.seed_everything(0, verbose=False)
+        engine, loader = EXPERIMENTS["classifier"]()[0], DataLoader(tnl.TensorDataset(points(12)), 2)
+        fit = trainer(max_epochs=2, callbacks=list(callbacks), strategy=ddp(), **options)
+        fit.fit(engine, loader, ckpt_path=path)
+        return weights(engine)
+
+    whole = attempt(None, SaveEverywhere("plain"))
+    return [torch.equal(attempt(f"plain/{number}.ckpt"), whole) for number in (1, 7)]
+
+
+def written_indices(**options):
+    class Writer(BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, module, predictions, batch_indices):
+            self.seen = torch.cat(predictions).tolist(), [i for batch in batch_indices[0] for i in batch]
+
+    data, writer = tnl.DataModule(predict=torch.arange(5) * 10, batch_size=2), Writer("epoch")
+    trainer(strategy=ddp(), callbacks=[writer], **options).predict(tnl.Engine(nn.Identity()), data)
+    return writer.seen
+
+
 def ddp():
     return DDPStrategy(process_group_backend="gloo")
 
@@ -140,6 +188,7 @@ def everything(**options):
         results[f"exact {name}"] = resumes_exactly(name, **options)
     engine, data = three_samples(2)
     loader = DataLoader(data.val)
+    results["plain resume"], results["indices"] = plain_loader_resumes(**options), written_indices(**options)
     results["plain loader"] = trainer(strategy=ddp(), **options).validate(engine, loader, verbose=False)
     results["refusal"] = refusal(**options)
     torch.save(results, f"rank-{torch.distributed.get_rank()}.pt")

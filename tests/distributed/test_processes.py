@@ -83,6 +83,14 @@ def test_all_processes_refuse_a_network_that_one_has_checked(two):
     assert two[1][0]["refusal"] == two[1][1]["refusal"] and "looks ahead" in two[1][1]["refusal"]
 
 
+def test_a_plain_loader_resumes_inside_an_epoch(two):
+    assert [rank["plain resume"] for rank in two[1]] == [[True, True]] * 2
+
+
+def test_a_prediction_writer_gets_the_indices_of_its_predictions(two):
+    assert [rank["indices"] for rank in two[1]] == [([0, 10, 20, 30, 40], [0, 1, 2, 3, 4])] * 2
+
+
 def test_no_sample_is_counted_twice(two):
     results = two[1][0]
     assert results["three samples"]["figures"]["val/accuracy"].item() == pytest.approx(100 / 3)

@@ -11,7 +11,7 @@ import tn_lightning as tnl
 from tests.loading.streams import Buffered, Continuing, Restarting, Sized, own_generator
 from tests.loading.support import Noting, SaveEachBatch, Validating, engine, flat, numbers, sample
 from tests.support import trainer, weights
-from tn_lightning.data.loading.sharing import checksum
+from tn_lightning._internal.checksum import checksum
 
 STREAMS = {
     "shuffle buffer": Buffered,

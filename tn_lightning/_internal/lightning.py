@@ -1,10 +1,12 @@
 """Every private name of Lightning's that this library uses. A test names each of them."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
@@ -152,3 +154,24 @@ def set_sampler_epoch(trainer: Trainer, epoch: int) -> None:
     """Call `set_epoch` on the training loaders' samplers, which Lightning does after opening a pass."""
     for loader in CombinedLoader(trainer.train_dataloader).flattened:
         _set_sampler_epoch(loader, epoch)
+
+
+def loaded_step(trainer: Trainer) -> int:
+    """Return the step of the checkpoint that is being restored, before the Trainer's counters have it."""
+    return trainer._checkpoint_connector._loaded_checkpoint.get("global_step", trainer.global_step)
+
+
+def position(trainer: Trainer, epoch: int | None) -> tuple[int, int]:
+    """Return the epoch and the batch with which a Trainer would go on, given a loader's epoch."""
+    loop: Any = trainer.fit_loop
+    batches = loop.epoch_loop.batch_progress
+    if epoch is None or (batches.is_last_batch and batches.current.processed == batches.current.ready):
+        return loop.epoch_progress.current.started, 0
+    return epoch, batches.current.processed
+
+
+def batch_sampler_showing(batch_idx: int, indices: list[int]) -> object:
+    """Return the one kind of `batch_sampler` from which prediction writers get a batch's indices."""
+    sampler = _IndexBatchSamplerWrapper(SimpleNamespace())
+    sampler.seen_batch_indices = {batch_idx: indices}
+    return sampler

@@ -1,6 +1,5 @@
 """Making a loader that is not a data module's count each sample once: over a resume, and in evaluation."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
@@ -8,10 +7,10 @@ from typing import Any, TypedDict
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DistributedSampler
 
-from .._internal import lightning, rng
-from .._internal.arrays import raw_bytes
+from .._internal import dataloaders, lightning, rng
+from .._internal.checksum import checksum
 from .._internal.tree import tensors
 
 
@@ -35,18 +34,7 @@ class EpochStart(TypedDict):
 
 def own_generators(loader: Any) -> list[torch.Generator]:
     """Return the generators that a loader, or each of several, and its samplers draw from."""
-    owners = [
-        owner
-        for each in CombinedLoader(loader).flattened
-        for owner in (
-            each,
-            getattr(each, "sampler", None),
-            getattr(getattr(each, "batch_sampler", None), "sampler", None),
-        )
-    ]
-    return [
-        each for owner in owners if isinstance(each := getattr(owner, "generator", None), torch.Generator)
-    ]
+    return [each for one in CombinedLoader(loader).flattened for each in dataloaders.generators(one)]
 
 
 def restore_generators(loader: Any, states: list[torch.Tensor]) -> None:
@@ -68,14 +56,10 @@ def note_start(trainer: Trainer, opened: dict[str, Any] | None) -> EpochStart:
 
 def note_first_batch(trainer: Trainer, start: EpochStart, batch: Any) -> None:
     """Keep what shows on a resume whether the epoch has come out the same again."""
-    loader = trainer.train_dataloader
-    follows_generators = (
-        isinstance(loader, DataLoader)
-        and not isinstance(loader.dataset, IterableDataset)
-        and all(type(each).__module__.startswith("torch.") for each in (loader.sampler, loader.batch_sampler))
-        and not (start["opened"] and loader.num_workers)
-    )
-    start["checksum"] = None if follows_generators else _checksum(batch)
+    loader: Any = trainer.train_dataloader
+    # Workers draw the order when the pass is opened, where more than the saved states may have a say.
+    known = dataloaders.has_known_order(loader) and not (start["opened"] and loader.num_workers)
+    start["checksum"] = None if known else checksum(tensors(batch))
 
 
 def replay(trainer: Trainer, start: EpochStart, epoch: int, batches: int) -> None:
@@ -88,7 +72,7 @@ def replay(trainer: Trainer, start: EpochStart, epoch: int, batches: int) -> Non
         lightning.reopen_training_pass(trainer)
     for index in range(batches):
         batch = lightning.skip_training_batch(trainer) if same else None
-        if not same or (index == 0 and start["checksum"] not in (None, _checksum(batch))):
+        if not same or (index == 0 and start["checksum"] not in (None, checksum(tensors(batch)))):
             raise cannot_replay("comes out in another order or length than in the saved run")
 
 
@@ -100,32 +84,24 @@ def cannot_replay(reason: str) -> ValueError:
     )
 
 
-def _checksum(batch: Any) -> int:
-    return zlib.crc32(b"".join(raw_bytes(each.to_dense()).tobytes() for each in tensors(batch)))
-
-
 @contextmanager
 def unpadded(trainer: Trainer, loaders: Iterable[Any]) -> Iterator[None]:
     """For one evaluation, keep DistributedSamplers from repeating samples to even out the processes."""
     samplers = [
         each for loader in loaders if isinstance(each := getattr(loader, "sampler", None), DistributedSampler)
     ]
-    # Every process needs one batch.
     padded = {
-        sampler: (sampler.total_size, sampler.num_samples, size)
-        for sampler in samplers
-        if sampler.total_size > (size := len(sampler.dataset)) >= sampler.num_replicas  # type: ignore[arg-type]
+        sampler: (sampler.total_size, sampler.num_samples)
+        for sampler in samplers  # Every process needs one batch.
+        if sampler.total_size > len(sampler.dataset) >= sampler.num_replicas  # type: ignore[arg-type]
     }
     try:
-        for sampler, (*_, size) in padded.items():
-            sampler.total_size, sampler.num_samples = (
-                size,
-                len(range(sampler.rank, size, sampler.num_replicas)),
-            )
+        for sampler in padded:
+            dataloaders.unpad(sampler)
         if padded:
             with torch.random.fork_rng(devices=[]):
                 lightning.reopen_evaluation_pass(trainer)
         yield
     finally:
-        for sampler, (total_size, num_samples, _) in padded.items():
-            sampler.total_size, sampler.num_samples = total_size, num_samples
+        for sampler, sizes in padded.items():
+            sampler.total_size, sampler.num_samples = sizes

@@ -16,6 +16,7 @@ from lightning.pytorch.loggers.logger import DummyExperiment
 from torch.utils.tensorboard import SummaryWriter
 
 from .._internal.distributed import in_process_group, is_rank_zero
+from .._internal.lightning import loaded_step
 from .._internal.pickling import ByValue
 from .._internal.signatures import signature
 from .file_views import stamped
@@ -292,7 +293,7 @@ class Log(Logger):
         if trainer.state.fn == "fit" and _is_first_rank():
             for view in self._boards():
                 if trainer.ckpt_path is not None:
-                    view.resume(trainer.ckpt_path, _loaded_step(trainer))
+                    view.resume(trainer.ckpt_path, loaded_step(trainer))
                 elif trainer.global_step == 0:
                     view.restart()
 
@@ -333,11 +334,6 @@ class _Rebound(ByValue):
 def _is_first_rank() -> bool:
     # SLURM's tasks may be separate experiments, until a launcher or a process group makes them one job.
     return is_rank_zero() or not (in_process_group() or os.environ.keys() & {"RANK", "LOCAL_RANK"})
-
-
-def _loaded_step(trainer: Trainer) -> int:
-    """Return the step of the checkpoint that is being restored, before the Trainer's counters have it."""
-    return trainer._checkpoint_connector._loaded_checkpoint.get("global_step", trainer.global_step)
 
 
 def _stage(trainer: Trainer | None) -> str | None:

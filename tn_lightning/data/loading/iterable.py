@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Sized
 from typing import Any
 
+from ..._internal.checksum import checksum
 from ..._internal.distributed import all_gather
 from ..._internal.rng import derive_seed, seeded
 from ..._internal.seekable import Bookmark
@@ -12,7 +13,7 @@ from .cursor import Cursor, Mark, StreamSource
 from .epoch import Batches, Epoch
 from .loader import EpochLoader, Owner
 from .position import FROM_THE_WEIGHTS
-from .sharing import SAY_HOW, Sharing, checksum, find_sharing
+from .sharing import SAY_HOW, Sharing, find_sharing
 from .stream import pack_state, unpack_state
 
 # A bookmark may be for the batch in use, while Lightning has fetched the next.

@@ -2,19 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
 
+from ..._internal import lightning
 from ..._internal.rng import derive_seed
 from ..._internal.seekable import Bookmark
 from ..._internal.splits import Fingerprint
 from .epoch import FORMAT, Batches, Epoch, Pass, Shard, shard_of
 from .pool import pinned
-from .position import Position, Resume, check_layout, position_of
+from .position import Position, Resume, check_layout
 from .source import Closables, Source
 from .workers import Workers
 
@@ -78,8 +77,7 @@ class EpochLoader(ABC):
 
     def note_indices(self, batch_idx: int, indices: list[int]) -> None:
         """Tell prediction writers which samples the latest batch has."""
-        self.batch_sampler = _IndexBatchSamplerWrapper(SimpleNamespace())
-        self.batch_sampler.seen_batch_indices = {batch_idx: indices}
+        self.batch_sampler = lightning.batch_sampler_showing(batch_idx, indices)
 
     def split_fingerprints(self) -> list[Fingerprint]:
         """Return a fingerprint of each split behind the data."""
@@ -172,7 +170,7 @@ class EpochLoader(ABC):
     def position(self) -> Position:
         """Return the numbers of the epoch and of the batch with which training goes on."""
         if trainer := self.module.trainer:
-            return position_of(trainer, self.source.begun[0].number if self.source.begun else None)
+            return lightning.position(trainer, self.source.begun[0].number if self.source.begun else None)
         for walk in self.source.main_pass:
             if isinstance(self, Sized) and walk.batch < len(self):
                 return walk.epoch, walk.batch

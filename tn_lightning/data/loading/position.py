@@ -43,15 +43,6 @@ class Resume:
         return position if 0 < batch == position[1] else (trainer.current_epoch, batch)
 
 
-def position_of(trainer: Trainer, epoch: int | None) -> Position:
-    """Return where a Trainer would go on, given the latest epoch that a loader has begun."""
-    loop: Any = trainer.fit_loop
-    batches = loop.epoch_loop.batch_progress
-    if epoch is None or (batches.is_last_batch and batches.current.processed == batches.current.ready):
-        return loop.epoch_progress.current.started, 0
-    return epoch, batches.current.processed
-
-
 def check_layout(owner: str, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Refuse to go on inside an epoch that is now laid out in another way."""
     if changes := [

@@ -1,27 +1,15 @@
 """Comparing data between processes, to find out whether and how they can share it."""
 
-import io
-import pickle
 from collections.abc import Callable
 from enum import Enum
-from types import FunctionType, NoneType
-from typing import Any
-from zlib import crc32
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from ..._internal.arrays import raw_bytes
 from ..._internal.distributed import all_gather
 from ..._internal.splits import check_splits
-from ..._internal.tree import children
 from .source import Source
 
 # How far the processes read ahead, twice, if their first steps differ.
 _CENSUS_STEPS = 128
 
-_PRIMITIVES = (str, int, float, NoneType)
 
 SAY_HOW = (
     "Pass sharded=True if it gives each process a share of its own, or sharded=False if it gives each of "
@@ -87,34 +75,3 @@ def find_sharing(read: Callable[[int], tuple[list[int], bool]], world: int, stag
         f"DataModule: `{stage}` draws from a generator of its own, so there is no telling whether it shards "
         f"itself. {SAY_HOW}"
     )
-
-
-def checksum(value: Any, batched: bool = False) -> int:
-    """Return a sum over an item's content. A batch's goes by rows, so that no order or grouping counts."""
-    if isinstance(value, Tensor):
-        data = raw_bytes(value if value.layout is torch.strided else value.to_dense())
-    elif (fields := children(value)) is not None:
-        return sum([checksum(item, batched) for _, item in fields])
-    elif isinstance(value, _PRIMITIVES):
-        return crc32(repr(value).encode())
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        data = np.frombuffer(value.tobytes(), np.uint8)
-    else:
-        _Pickler(pickled := io.BytesIO()).dump(value)
-        return crc32(pickled.getbuffer())
-    if batched and value.ndim and data.size:
-        return sum([crc32(row.data) for row in data.reshape(len(value), -1)])
-    return crc32(data.data)
-
-
-class _Pickler(pickle.Pickler):
-    """Writes the same bytes for equal objects in any process."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.fast = True  # No memo, which goes by identity.
-
-    def persistent_id(self, value: object) -> str | None:
-        if isinstance(value, Tensor):  # Its pickle has the address of its memory.
-            return str(checksum(value))
-        return value.__name__ if isinstance(value, type | FunctionType) else None

@@ -1,14 +1,14 @@
 """A user's iterator or DataLoader: opening it for an epoch, and reading and setting its state."""
 
 import copy
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
+from ..._internal import dataloaders
 from ..._internal.rng import seeded
 from ..._internal.tree import children, map_leaves
 from .epoch import Epoch
@@ -33,9 +33,7 @@ class Stream:
             given.batched if isinstance(given, DatasetIterator) else not isinstance(given, IterableDataset)
         )
         self.reader: object = None
-        batch_sampler = getattr(given, "batch_sampler", None)
-        samplers = [getattr(given, "sampler", None), batch_sampler, getattr(batch_sampler, "sampler", None)]
-        self._samplers = [each for each in samplers if each is not None]
+        self._samplers, self._generators = dataloaders.samplers(given), dataloaders.generators(given)
 
     @property
     def has_distributed_sampler(self) -> bool:
@@ -45,14 +43,7 @@ class Stream:
     @property
     def has_known_order(self) -> bool:
         """Whether its order is known to follow from the seed and the state, whatever its samples draw."""
-        given = self.given
-        if (
-            isinstance(given, DataLoader)
-            and given.in_order
-            and not isinstance(given.dataset, IterableDataset)
-        ):
-            return all(type(each).__module__.startswith("torch.utils.data.") for each in self._samplers)
-        return isinstance(given, DatasetIterator)
+        return dataloaders.has_known_order(self.given) or isinstance(self.given, DatasetIterator)
 
     def size(self) -> int | None:
         """Return the number of items, if it tells."""
@@ -81,12 +72,6 @@ class Stream:
         for generator, saved in zip(self._generators, state, strict=False):
             generator.set_state(saved)
 
-    @cached_property
-    def _generators(self) -> list[torch.Generator]:
-        owners = [self.given, *self._samplers] if isinstance(self.given, DataLoader) else []
-        found = (getattr(owner, "generator", None) for owner in owners)
-        return list(dict.fromkeys(each for each in found if isinstance(each, torch.Generator)))
-
     def open(self, epoch: Epoch) -> Iterator[Any]:
         """Begin to iterate, from the present state."""
         if isinstance(self.given, DatasetIterator):
@@ -105,19 +90,9 @@ class Stream:
             type(batches := loader.batch_sampler) is BatchSampler
             and type(batches.sampler) is DistributedSampler
         ):
-            vars(loader)["batch_sampler"] = BatchSampler(
-                _unpadded(batches.sampler), batches.batch_size, batches.drop_last
-            )
+            dataloaders.unpad(sampler := copy.copy(batches.sampler))  # Fillers even out the processes.
+            vars(loader)["batch_sampler"] = BatchSampler(sampler, batches.batch_size, batches.drop_last)
         return loader
-
-
-def _unpadded(sampler: DistributedSampler[Any]) -> DistributedSampler[Any]:
-    """Return a copy that repeats no sample to even out the processes; fillers do that."""
-    sampler = copy.copy(sampler)
-    assert isinstance(sampler.dataset, Sized)
-    sampler.total_size = min(sampler.total_size, len(sampler.dataset))
-    sampler.num_samples = len(range(sampler.rank, sampler.total_size, sampler.num_replicas))
-    return sampler
 
 
 def pack_state(state: Any) -> Any:

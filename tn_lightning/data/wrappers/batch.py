@@ -1,6 +1,5 @@
 """Wrappers whose samples are batches."""
 
-import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -8,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ..._internal.rng import derive_seed
+from ..._internal.signatures import signature
 from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..collate import Merge, collate
 from ..copying import copy_objects
@@ -31,7 +31,7 @@ def permuted(dataset: Dataset, perm: Perm, seed: int | None = None) -> ResampleD
         return ResampleDataset(dataset, perm)
     fn: Callable[..., int] = perm
     try:
-        inspect.signature(fn).bind(0)
+        signature(fn).bind(0)
     except TypeError:
         return ResampleDataset(dataset, lambda below, index: fn(index, len(below)), seed=seed)
     except ValueError:  # a built-in without a signature
