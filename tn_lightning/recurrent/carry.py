@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .._internal.isolated_eval import scratch_buffers
 from .._internal.tree import map_tensors, replace_tensors, tensors
-from .lanes import Nest, SavedLanes, redeal
+from .lanes import Nest, SavedLanes, copied, redeal
 from .network import Forward, StatefulNetwork, steps_of
 from .replay import Replay
 
@@ -121,7 +121,7 @@ class Carry:
         if self.horizon:
             output, self.memory = self._run_with_horizon(memory, (input, reset, valid))
         else:
-            output, state = self.run(input, _copied(memory.state), reset, valid)
+            output, state = self.run(input, copied(memory.state), reset, valid)
             self.memory = Memory(lanes, _detached(state))
         return output
 
@@ -159,7 +159,7 @@ class Carry:
         self.stateful.refuse_sync_batch_norm("a horizon", "drop it")
         input, reset, valid = steps
         if memory.past is None:
-            anchor, window = memory.state, _copied(_detached(steps))
+            anchor, window = memory.state, copied(_detached(steps))
         else:
             joined = map(torch.cat, zip(tensors(memory.past), tensors(_detached(steps)), strict=True))
             anchor, window = memory.anchor, replace_tensors(steps, joined)
@@ -168,12 +168,12 @@ class Carry:
         def advance(state: Nest, first: int, stop: int) -> Nest:
             if first >= stop:
                 return state
-            input, reset, valid = _copied(steps_of(window, first, stop))
+            input, reset, valid = copied(steps_of(window, first, stop))
             with scratch_buffers(self.stateful.module):  # BatchNorm counts each step once, in its own chunk.
-                return self.run(input, _copied(state), reset, valid)[1]
+                return self.run(input, copied(state), reset, valid)[1]
 
         anchor = advance(anchor, 0, min(kept, start))
-        output, state = self.run(input, _copied(advance(anchor, kept, start)), reset, valid)
+        output, state = self.run(input, copied(advance(anchor, kept, start)), reset, valid)
         with torch.no_grad():
             anchor = advance(anchor, start, kept)
         return output, Memory(reset.shape[1], *_detached((state, anchor)), steps_of(window, kept, None))
@@ -206,25 +206,21 @@ class Carry:
         self.stateful.note_example(input)
         if (saved := self.memory.saved) is None:
             return
-        device = tensors(input)[0].device
-        state, anchor = (
-            s and self.stateful.layout.load(s, device) for s in (saved["state"], saved["anchor"])
-        )
+        state, anchor = (s and self.stateful.layout.load(s) for s in (saved["state"], saved["anchor"]))
         past = None
         if self.horizon and saved["past"] is not None:
             *inputs, reset, valid = saved["past"]["tensors"]
-            past = replace_tensors(input, (each.to(device) for each in inputs)), reset, valid
+            past = (
+                replace_tensors(input, (each.to(tensors(input)[0].device) for each in inputs)),
+                reset,
+                valid,
+            )
         self.memory = Memory(saved["lanes"], state, anchor, past)
 
     def release(self) -> None:
         """Free the memory of a CUDA graph, if there is one."""
         if self._replay is not None:
             self._replay.release()
-
-
-def _copied(nest: Nest) -> Nest:
-    """Return a copy for the network, which may write into its arguments while a checkpoint needs them."""
-    return map_tensors(lambda each: each.clone(memory_format=torch.contiguous_format), nest)
 
 
 def _detached(nest: Nest) -> Nest:

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from .._internal.tree import leaves, replace_tensors
+from .._internal.tree import leaves, map_tensors, replace_tensors
 
 Nest = Any
 """A tensor, None, or tuples, lists, mappings and dataclasses of them."""
@@ -53,9 +53,9 @@ class LaneLayout:
         return replace_tensors(self.example, tensors)
 
     def select(self, state: Nest, start: int, stop: int) -> Nest:
-        """Return a view of some lanes."""
-        parts = self._tensors(state).items()
-        return replace_tensors(state, (x.narrow(self.axes[path], start, stop - start) for path, x in parts))
+        """Return a copy of some lanes."""
+        parts = (x.narrow(self.axes[path], start, stop - start) for path, x in self._tensors(state).items())
+        return copied(replace_tensors(state, parts))
 
     def clear(self, state: Nest, lanes: Tensor, fresh: Nest = None) -> Nest:
         """Return a state in which the lanes that are true in `lanes` (B,) start afresh.
@@ -87,7 +87,7 @@ class LaneLayout:
         """Return a state's tensors, without their containers, which may be of any class."""
         return {"tensors": [each.cpu() for each in self.flatten(state)], "axes": list(self.axes.values())}
 
-    def load(self, saved: SavedLanes, device: torch.device) -> Nest:
+    def load(self, saved: SavedLanes) -> Nest:
         """Return the state that `save` was given."""
         axes = [axis % each.ndim for each, axis in zip(saved["tensors"], saved["axes"], strict=True)]
         if axes != list(self.axes.values()):
@@ -95,7 +95,8 @@ class LaneLayout:
                 f"The saved state has tensors with lanes on the axes {axes}, but this network's have them on "
                 f"{list(self.axes.values())}; use the network that it was saved from."
             )
-        return self.unflatten(each.to(device) for each in saved["tensors"])
+        pairs = zip(saved["tensors"], self.flatten(self.example), strict=True)
+        return self.unflatten(each.to(like.device) for each, like in pairs)
 
     def _tensors(self, state: Nest) -> dict[Path, Tensor]:
         found = _by_path(state)
@@ -146,6 +147,11 @@ def refuse_other_leaves(state: Nest) -> None:
                 f"The network's {name_of(path)} is of type {type(leaf).__name__}, but a state holds only "
                 f"tensors, so that one lane can start afresh while the others go on. {cure}"
             )
+
+
+def copied(nest: Nest) -> Nest:
+    """Return a copy that a network may write into, laid out as cuDNN needs it."""
+    return map_tensors(lambda each: each.clone(memory_format=torch.contiguous_format), nest)
 
 
 def name_of(path: Path) -> str:

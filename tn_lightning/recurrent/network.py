@@ -13,7 +13,7 @@ from .._internal.distributed import world_size
 from .._internal.isolated_eval import eval_mode, isolated_eval
 from .._internal.signatures import signature
 from .._internal.tree import map_tensors, replace_tensors, tensors
-from .lanes import LaneLayout, Nest, refuse_other_leaves
+from .lanes import LaneLayout, Nest, copied, refuse_other_leaves
 
 Forward = Callable[..., Any]
 """`forward(input, state)`, which may also take `reset` and `valid`, and returns `(output, state)`."""
@@ -81,10 +81,7 @@ class StatefulNetwork:
         """Return the state to start some lanes from: a copy of the network's `initial_state`, or None."""
         if self.initial_state is None:
             return None
-        return map_tensors(
-            lambda each: each.to(device, copy=True, memory_format=torch.contiguous_format),
-            self.initial_state(lanes),
-        )
+        return copied(map_tensors(lambda each: each.to(device), self.initial_state(lanes)))
 
     def call(
         self, input: Nest, state: Nest, reset: Tensor, valid: Tensor | None = None, via: Forward | None = None
@@ -163,8 +160,8 @@ class StatefulNetwork:
 
 
 def steps_of(nest: Nest, start: int | None, stop: int | None) -> Nest:
-    """Return some steps of time-major tensors."""
-    return map_tensors(lambda each: each[start:stop], nest)
+    """Return some steps of time-major tensors. A single number has none, and stays."""
+    return map_tensors(lambda each: each[start:stop] if each.ndim else each, nest)
 
 
 def _joined(pieces: tuple[Tensor, ...], shares: list[float]) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..._internal.isolated_eval import isolated_eval
-from ...recurrent.carry import Carry
+from ...recurrent.streams import Streams
 from .network import LanguageModel
 from .vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 
@@ -32,13 +32,13 @@ def generate(
         raise ValueError(f"The prompt holds {unseen!r}, which the training text does not; leave it out.")
     random = torch.Generator()
     random.manual_seed(random.seed() if seed is None else seed)
-    carry, device = Carry(network), next(network.parameters()).device
-    unread, state, written = [BOUNDARY, *numbers], None, []
+    start = max((place + 1 for place, number in enumerate(numbers) if number == BOUNDARY), default=0)
+    streams, unread, written = Streams(network, check=False), [BOUNDARY, *numbers[start:]], []
     with isolated_eval(network):
         for _ in range(length):
-            input = torch.tensor(unread)[:, None]
-            scores, state = carry.run(input.to(device), state, input == BOUNDARY)
-            scores = scores[-1, 0].float().cpu()
+            if unread[0] == BOUNDARY:  # Each document is read from a fresh state.
+                streams.end(*streams)
+            scores = streams.feed({"text": torch.tensor(unread)})["text"][-1].float().cpu()
             scores[UNKNOWN] = -torch.inf
             if temperature > 0:
                 scores = torch.softmax((scores - scores.max()) / temperature, 0)

@@ -1,0 +1,236 @@
+import copy
+import gc
+import io
+import random
+import tracemalloc
+import uuid
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tn_lightning as tnl
+from tests.recurrent.zoo import RIGHT, WRONG, AroundGRU, D, Wrapped, alone
+from tests.support import Tagger
+from tn_lightning.recurrent.streams import Streams
+
+# A stream never takes over another's lane, so these two are right here without `initial_state`.
+NETWORKS = RIGHT | {name: WRONG[name][0] for name in ("learned start", "memory empty at None")}
+
+
+def through_a_file(streams):
+    file = io.BytesIO()
+    torch.save(streams.state_dict(), file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(name):
+    choose, network = random.Random(name), NETWORKS[name]()
+    reference = copy.deepcopy(network).eval()
+    streams, histories, keys = Streams(network, lanes=3, chunk=4), {}, []
+    tolerance = {"atol": 5e-3 if name == "log space" else 2e-5, "rtol": 1e-5}
+    for _ in range(70):
+        action = choose.choice(["feed", "feed", "again", "again", "end", "load", "rollout", "fail"])
+        if action != "again":
+            keys = choose.sample([*range(5), "pump", ("shop", 2)], choose.randint(1, 5))
+        if action in ("feed", "again"):
+            lengths = [1] if choose.random() < 0.5 else [0, 1, 1, 2, 3, 9]
+            inputs = {key: torch.randn(choose.choice(lengths), D) for key in keys}
+            outputs = streams.feed(inputs)
+            assert list(outputs) == keys
+            for key, input in inputs.items():
+                whole = histories[key] = torch.cat([histories.get(key, input[:0]), input])
+                expected = alone(reference, whole)[0][-len(input) :] if len(input) else input
+                torch.testing.assert_close(outputs[key], expected, **tolerance)
+                outputs[key].fill_(9), input.fill_(9)
+        elif action == "end":
+            ended = [key for key in keys if histories.pop(key, None) is not None]
+            streams.end(*ended)
+        elif action == "load":
+            saved, streams = through_a_file(streams), Streams(copy.deepcopy(network), lanes=3, chunk=4)
+            streams.load_state_dict(saved)
+        elif action == "rollout":
+            inputs = {key: torch.randn(1, D) for key in keys}
+            for key, future in streams.rollout(inputs, 3, lambda output: output.sin_()).items():
+                whole = torch.cat([histories.get(key, future[:0]), inputs[key], future[:-1].sin()])
+                torch.testing.assert_close(future, alone(reference, whole)[0][-3:], **tolerance)
+        elif histories:
+            with pytest.raises((ValueError, RuntimeError)):
+                streams.feed({key: torch.randn(2, D) for key in keys} | {"bad": torch.randn(2, D, 5, 7)})
+        if choose.random() < 0.3:
+            assert set(streams) == set(histories) and len(streams) == len(histories)
+    assert network.training
+
+
+def test_whole_histories_leave_each_final_state_and_no_call_is_large():
+    network, sizes = nn.LSTM(D, 5, 2), []
+    histories = {number: torch.randn(length, D) for number, length in enumerate([700, 1, 33, 700, 90, 0])}
+    streams = Streams(network, lanes=2, chunk=16, check=False)
+    with network.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].shape[:2].numel())):
+        assert streams.advance(histories) is None
+    assert max(sizes) == 32 and streams.state(5) is None
+    for key in range(5):
+        streams.state(key)[0].zero_()
+        torch.testing.assert_close(streams.state(key), alone(network, histories[key])[1])
+
+
+@pytest.mark.parametrize("name", ["complex", "tnl.LSTM"])
+def test_a_call_that_fails_half_way_moves_no_stream(name):
+    network = RIGHT[name]()
+    streams, input = Streams(network, chunk=2), torch.randn(8, D)
+    streams.feed({"a": input[:2], "b": input[:2]})
+
+    def fail(_, arguments, result):
+        if (arguments[0] == 7).any():
+            raise ArithmeticError
+
+    with network.register_forward_hook(fail), pytest.raises(ArithmeticError):
+        streams.feed({"a": torch.cat([input, 7 + 0 * input]), "b": input})
+    torch.testing.assert_close(streams.feed({"b": input[2:]})["b"], alone(network, input)[0][2:])
+    assert list(streams) == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["GRU", "tnl.LSTM", "masked attention"])
+def test_nan_stays_in_its_stream(name):
+    network, input = RIGHT[name](), torch.randn(6, D)
+    streams, expected = Streams(network), alone(network, input)[0]
+    first = streams.feed({"sick": torch.full((3, D), torch.nan), "well": input[:3]})
+    streams.end("sick")
+    second = streams.feed({"sick": input, "well": input[3:]})
+    assert first["sick"].isnan().all()
+    torch.testing.assert_close([torch.cat([first["well"], second["well"]]), second["sick"]], [expected] * 2)
+
+
+def test_memory_follows_the_live_streams():
+    def held():
+        gc.collect()
+        found = (each.untyped_storage() for each in gc.get_objects() if type(each) is torch.Tensor)
+        return sum(
+            {each.data_ptr(): each.nbytes() for each in found}.values()
+        ), tracemalloc.get_traced_memory()[0]
+
+    network, step = nn.GRU(D, 16), torch.ones(1, D)
+    streams = Streams(network)
+    streams.feed({"stays": step})
+    before = held()[0]
+    tracemalloc.start()
+    try:
+        streams.advance(dict.fromkeys(range(20_000), step))
+        assert held()[0] - before >= 20_000 * 16 * 4
+        streams.end(*range(20_000))
+        tensors, objects = held()
+    finally:
+        tracemalloc.stop()
+    assert tensors - before < 1000 and objects < 50_000
+    torch.testing.assert_close(
+        streams.feed({"stays": step})["stays"], alone(network, step.repeat(2, 1))[0][1:]
+    )
+
+
+def test_tokens_as_lists_and_arrays_through_an_engine():
+    network = Tagger(dropout=0.5)
+    outputs = Streams(tnl.TBPTTEngine(network)).feed({"list": [1, 2], "array": np.array([1, 2], np.uint8)})
+    expected = alone(network.eval(), torch.tensor([1, 2]))[0]
+    torch.testing.assert_close(outputs, {"list": expected, "array": expected})
+    assert not outputs["list"].requires_grad
+
+
+def test_mappings_in_and_out():
+    def run(layer, input, state):
+        output, state = layer(input["x"] * input["scale"][..., None], state)
+        return {"value": output, "penalty": output.mean()}, state
+
+    network, x, scale = Wrapped(nn.GRU(D, D), run), torch.randn(5, D), torch.rand(5)
+    streams = Streams(network, chunk=2)
+    outputs = streams.feed({1: {"x": x, "scale": scale}, 2: {"scale": scale[:3].numpy(), "x": x[:3]}})
+    expected = network.layer(x * scale[:, None])[0]
+    torch.testing.assert_close([outputs[1]["value"], outputs[2]["value"]], [expected, expected[:3]])
+    assert outputs[1]["penalty"].isnan()
+    start = {key: {"x": x[3:4], "scale": scale[3:4]} for key in (2, "new")}
+    future = streams.rollout(start, 4, lambda output: {"x": output["value"], "scale": torch.ones(2)})
+    torch.testing.assert_close(future[2]["value"][0], expected[3])
+    assert future["new"]["value"].shape == (4, D) and "new" not in streams
+    assert streams.rollout(start, 0, None)[2]["value"].shape == (0, D)
+
+
+def test_inference_mode_may_come_and_go():
+    network, input = nn.GRU(D, D), torch.randn(3, D)
+    streams = Streams(network)
+    with torch.inference_mode():
+        streams.feed({1: input[:1], 2: input[:2]})
+    streams.feed({1: input[1:2], 3: input})
+    torch.testing.assert_close(streams.feed({1: input[2:]})[1], alone(network, input)[0][2:])
+
+
+@pytest.mark.parametrize(
+    "name", ["same-padded convolution", "mean over lanes", "ignored state", "int position"]
+)
+def test_a_wrong_network_is_refused_on_its_first_step(name):
+    build, message = WRONG[name]
+    streams = Streams(build())
+    with pytest.raises(ValueError, match=message):
+        streams.feed({"a": torch.zeros(1, D)})
+    assert not len(streams)
+
+
+def test_bad_input_is_named():
+    streams, step = Streams(nn.GRU(D, D)), torch.ones(1, D)
+    streams.feed({"a": step})
+    for call, kind, message in [
+        (lambda: streams.feed(step), TypeError, "by stream"),
+        (lambda: streams.feed({"a": step, "b": torch.ones(1, 9)}), RuntimeError, "9"),
+        (
+            lambda: streams.feed({"b": step, "c": torch.ones(1, 9)}),
+            ValueError,
+            r"'b' has \(4,\) and 'c' has \(9,\)",
+        ),
+        (lambda: streams.feed({"b": step[0]}), ValueError, r"'b' has steps of shape \(\), but others"),
+        (lambda: streams.feed({torch.tensor(1): step}), TypeError, "item"),
+        (lambda: streams.feed({"b": 1.0}), ValueError, "'b'.*time must be the first axis"),
+        (lambda: streams.feed({"b": "text"}), ValueError, "'b' is no array"),
+        (lambda: streams.end("a", "b"), KeyError, "no stream 'b'"),
+        (lambda: streams.state("b"), KeyError, "no stream 'b'"),
+        (lambda: streams.rollout({"a": torch.ones(2, D)}, 2, abs), ValueError, "one step"),
+        (
+            lambda: streams.rollout({"a": step}, 2, lambda output: output[0]),
+            ValueError,
+            "4 rows for 1 streams",
+        ),
+        (lambda: streams.rollout({"a": step}, -1, abs), ValueError, "steps"),
+    ]:
+        with pytest.raises(kind, match=message):
+            call()
+    assert list(streams) == ["a"] and streams.feed({}) == {}
+
+
+def test_saved_streams_are_refused_for_another_network():
+    streams = Streams(nn.GRU(D, D))
+    streams.feed({np.int64(3): torch.ones(2, D)})
+    saved = through_a_file(streams)
+    for network, options, changes, message in [
+        (nn.GRU(D, D), {}, {}, "another network, or other weights"),
+        (nn.GRU(D, 5), {"strict": False}, {}, "another network, whose state"),
+        (nn.LSTM(D, D), {"strict": False}, {}, "another network, whose state"),
+        (streams.network, {}, {"format": 2}, "upgrade"),
+    ]:
+        other = Streams(network)
+        other.feed({"own": torch.ones(1, D)})
+        with pytest.raises(ValueError, match=message):
+            other.load_state_dict(saved | changes, **options)
+        assert list(other) == ["own"]
+    with pytest.raises(ValueError, match="no saved streams"):
+        streams.load_state_dict(streams.network.state_dict())
+    tuned = Streams(AroundGRU())
+    tuned.load_state_dict(saved, strict=False)
+    assert torch.equal(tuned.state(3), streams.state(3))
+    streams.load_state_dict(through_a_file(Streams(streams.network)))
+    assert not len(streams)
+
+
+def test_a_key_that_would_not_load_is_refused_when_saving():
+    streams = Streams(nn.GRU(D, D))
+    streams.feed({uuid.UUID(int=1): torch.ones(1, D)})
+    with pytest.raises(TypeError, match="of type UUID"):
+        streams.state_dict()

@@ -1,0 +1,257 @@
+"""The streams of one network."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..._internal.isolated_eval import eval_mode, isolated_eval
+from ..._internal.tree import map_tensors, tensors
+from ...data.indices import check_count
+from ...engine import Engine
+from ..check import Usage, check_network
+from ..lanes import LaneLayout, Nest, copied
+from ..network import StatefulNetwork, steps_of
+from . import saving
+from .steps import Key, as_steps, from_lanes, joined, refuse_odd_streams, to_lanes
+from .store import Batch, StateStore
+
+
+class Streams:
+    """Runs a network on any number of streams, each of which gets the outputs that it would get alone.
+
+    The network runs in evaluation mode and without gradients, and keeps its own mode. `len`, `in` and
+    iteration tell of the live streams' keys. Use it from one thread at a time.
+
+    Args:
+        network: A network as `TBPTTEngine` takes it, or an engine that has one.
+        lanes: The most streams in one call of the network.
+        chunk: The most steps in one call. With `lanes`, it bounds the working memory.
+        check: Whether to try, on the first input, that the network keeps streams apart and carries its state.
+
+    Example:
+        >>> streams = tnl.Streams(nn.GRU(2, 4))
+        >>> outputs = streams.feed({"pump-7": torch.ones(3, 2), "pump-9": torch.ones(1, 2)})
+        >>> outputs["pump-7"].shape
+        torch.Size([3, 4])
+        >>> later = streams.feed({"pump-9": torch.ones(2, 2)})
+        >>> torch.allclose(later["pump-9"], outputs["pump-7"][1:], atol=1e-6)
+        True
+        >>> streams.end("pump-7")
+        >>> list(streams)
+        ['pump-9']
+    """
+
+    def __init__(self, network: nn.Module, *, lanes: int = 256, chunk: int = 64, check: bool = True) -> None:
+        self.network = network.network if isinstance(network, Engine) else network
+        if not isinstance(self.network, nn.Module):
+            raise TypeError(f"Streams needs an nn.Module as the network, not a {type(network).__name__}.")
+        self.lanes, self.chunk = (
+            check_count("Streams", "lanes", lanes, 1),
+            check_count("Streams", "chunk", chunk, 1),
+        )
+        self.check = check
+        self._stateful = StatefulNetwork(self.network)
+        self._store = StateStore(LaneLayout(None, None))  # The first input shows the real layout.
+        self._device = torch.device("cpu")
+
+    def __len__(self) -> int:
+        return len(self._store.keys())
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(list(self._store.keys()))  # A copy, so that the loop may end streams.
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._store.keys()  # noqa: SIM118
+
+    def feed(self, inputs: Mapping[Key, Nest]) -> dict[Key, Nest]:
+        """Run streams on their next steps. A new key starts fresh. If the call fails, no stream has moved.
+
+        Args:
+            inputs: By key, an array (t, ...) or a mapping of several. Each stream may have its own t.
+
+        Returns:
+            By key, the network's output (t, ...).
+        """
+        return self._feed(inputs, keep_outputs=True)
+
+    def advance(self, inputs: Mapping[Key, Nest]) -> None:
+        """Feed streams and keep no outputs, so that histories of any length need little memory.
+
+        Args:
+            inputs: As in `feed`.
+        """
+        self._feed(inputs, keep_outputs=False)
+
+    def rollout(
+        self, inputs: Mapping[Key, Nest], steps: int, next_input: Callable[[Nest], Nest]
+    ) -> dict[Key, Nest]:
+        """Run streams into the future on their own outputs, and change none of them.
+
+        Args:
+            inputs: By key, the first step's input (1, ...). A new key starts fresh, and does not join.
+            steps: How many steps to run, that one included.
+            next_input: Returns a step's input (B, ...) from the output (B, ...) of the step before. Its rows
+                are the streams, in the order of `inputs`.
+
+        Returns:
+            By key, the outputs (steps, ...).
+        """
+        check_count("rollout", "steps", steps)
+        inputs, lengths = as_steps(inputs)
+        if wrong := [key for key, length in lengths.items() if length != 1]:
+            raise ValueError(
+                f"A rollout starts from one step, (1, ...), but the stream {wrong[0]!r} brings "
+                f"{lengths[wrong[0]]}; feed it the earlier ones first."
+            )
+        if not inputs:
+            return {}
+        self._prepare(inputs, lengths)
+        fork, keys = StateStore(self._store.layout), list(inputs)
+        fork.write(list(self._store.read(list(keys), self.lanes)))
+        if not steps:
+            return self._feed(steps_of(inputs, 0, 0), store=fork)
+        outputs = [joined(torch.cat, list(self._feed(inputs, store=fork).values()))]
+        while len(outputs) < steps:
+            with torch.no_grad():
+                rows, count = as_steps({"next_input": next_input(copied(outputs[-1]))})
+            if count["next_input"] != len(keys):
+                raise ValueError(
+                    f"next_input has returned {count['next_input']} rows for {len(keys)} streams."
+                )
+            inputs = {key: steps_of(rows["next_input"], row, row + 1) for row, key in enumerate(keys)}
+            outputs.append(joined(torch.cat, list(self._feed(inputs, store=fork).values())))
+        return dict(zip(keys, from_lanes(joined(torch.stack, outputs), len(keys)), strict=True))
+
+    def end(self, *keys: Hashable) -> None:
+        """Forget streams. Feeding one of their keys again starts a new stream.
+
+        Args:
+            *keys: Those of live streams.
+        """
+        self._refuse_unknown(*keys)
+        for key in dict.fromkeys(keys):
+            self._store.remove(key)
+
+    def state(self, key: Hashable) -> Nest:
+        """Return a copy of a stream's state.
+
+        Args:
+            key: That of a live stream.
+
+        Returns:
+            The state as the network returns it for one lane, or None before the stream's first step.
+        """
+        self._refuse_unknown(key)
+        return next(self._store.read([key], 1)).state
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the states of all streams, for `torch.save`. They load under `weights_only=True`.
+
+        Returns:
+            Tensors and primitives: a format number, a checksum of the weights, the keys and the states.
+        """
+        return saving.save(self.network, self._stateful.example, self._store)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Replace all streams by saved ones. If they are refused, nothing has changed.
+
+        Args:
+            state_dict: What `state_dict` has returned.
+            strict: Whether the network must have the same weights, and not only a state of the same shapes.
+        """
+        saving.check_origin(state_dict, self.network, strict)
+        if (example := state_dict["example"]) is None:
+            self.end(*self)
+            return
+        stateful = self._tried({"saved": map_tensors(lambda each: each[:, 0], example)}, {"saved": 1})
+        self._stateful, self._store = stateful, saving.load(state_dict, stateful.layout)
+
+    def _refuse_unknown(self, *keys: Hashable) -> None:
+        if unknown := [key for key in keys if key not in self]:
+            raise KeyError(f"There is no stream {unknown[0]!r}: it has ended, or was never fed.")
+
+    def _prepare(self, inputs: Mapping[Key, Nest], lengths: Mapping[Key, int]) -> None:
+        if self._stateful.example is None:
+            stateful = self._tried(inputs, lengths)
+            self._stateful, self._store = stateful, StateStore(stateful.layout)
+
+    def _tried(self, inputs: Mapping[Key, Nest], lengths: Mapping[Key, int]) -> StatefulNetwork:
+        """Check the network on some of the inputs' values, and return it with an example among them."""
+        self._device = next(chain(self.network.parameters(), self.network.buffers()), torch.empty(0)).device
+        keys = [key for key in inputs if lengths[key]][:8] or list(inputs)
+        steps = min(self.chunk, *(lengths[key] for key in keys))
+        input = to_lanes(keys, [steps_of(inputs[key], 0, steps) for key in keys], self._device)
+        input = input if steps else map_tensors(lambda each: each.new_zeros(1, 1, *each.shape[2:]), input)
+        if self.check:
+            real = torch.ones(tensors(input)[0].shape[:2], dtype=torch.bool, device="cpu")
+            check_network(
+                self.network, input, real, Usage(max(lengths.values()), refills=False, trains=False)
+            )
+        stateful = StatefulNetwork(self.network)
+        stateful.note_example(steps_of(input, 0, 1))
+        return stateful
+
+    def _feed(
+        self, given: Mapping[Key, Nest], *, keep_outputs: bool = True, store: StateStore | None = None
+    ) -> dict[Key, Nest]:
+        inputs, lengths = as_steps(given)
+        if not inputs:
+            return {}
+        self._prepare(inputs, lengths)
+        store, keys = store or self._store, sorted(inputs, key=lengths.__getitem__, reverse=True)
+        pieces: dict[Key, list[Nest]] = {key: [] for key in inputs} if keep_outputs else {}
+        after = []
+        if not lengths[keys[-1]]:
+            after.append(Batch([key for key in keys if not lengths[key]], started=False))
+            keys = [key for key in keys if lengths[key]]
+        training = any(module.training for module in self.network.modules())
+        with torch.no_grad(), eval_mode(self.network) if training else nullcontext():
+            for batch in store.read(keys, self.lanes):
+                if not batch.started:
+                    refuse_odd_streams(batch.keys, inputs[batch.keys[0]], self._stateful.example)
+                after += self._run(batch, inputs, lengths, pieces)
+        outputs = {key: own[0] if len(own) == 1 else self._whole(own) for key, own in pieces.items()}
+        store.write(after)
+        return outputs
+
+    def _run(
+        self,
+        batch: Batch,
+        inputs: Mapping[Any, Nest],
+        lengths: Mapping[Any, int],
+        pieces: Mapping[Any, list[Nest]],
+    ) -> list[Batch]:
+        """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
+        (keys, state, started), layout, after, start = batch, self._stateful.layout, [], 0
+        state, longest = state if started else self._stateful.fresh(len(keys), self._device), lengths[keys[0]]
+        while True:
+            stop = min(start + self.chunk, lengths[keys[-1]])
+            parts = [
+                inputs[key] if stop - start == longest else steps_of(inputs[key], start, stop) for key in keys
+            ]
+            reset = torch.zeros(stop - start, len(keys), dtype=torch.bool, device="cpu")
+            if not started and not start:
+                reset[0] = True
+            output, state = self._stateful.call(to_lanes(keys, parts, self._device), state, reset)
+            if pieces:
+                for key, own in zip(keys, from_lanes(output, len(keys)), strict=True):
+                    pieces[key].append(own)
+            if stop == longest:
+                return [*after, Batch(keys, state)]
+            if (staying := sum(lengths[key] > stop for key in keys)) < len(keys):
+                after.append(Batch(keys[staying:], layout.select(state, staying, len(keys))))
+                keys, state = keys[:staying], layout.select(state, 0, staying)
+            start = stop
+
+    def _whole(self, pieces: list[Nest]) -> Nest:
+        """Join a stream's outputs. For one that has brought no step, a trial shows their shapes."""
+        if pieces:
+            return joined(torch.cat, pieces)
+        with isolated_eval(self.network):
+            reset = torch.ones(1, 1, dtype=torch.bool, device="cpu")
+            output = self._stateful.run(copied(self._stateful.example), None, reset)[0]
+        return steps_of(from_lanes(output, 1)[0], 0, 0)
