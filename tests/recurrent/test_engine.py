@@ -1,10 +1,13 @@
 import copy
+import weakref
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, EarlyStopping, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -308,3 +311,96 @@ def test_a_compiled_network_still_takes_reset():
         trainer().fit(engine, tnl.SequenceDataModule(documents([3, 5, 4, 4]), lanes=2, chunk=4, seed=0))
         results.append(weights(engine))
     torch.testing.assert_close(*results)
+
+
+def test_a_loss_weighs_chunks_and_logs_its_parts_and_validation_has_meters_of_its_own():
+    def known_only(output, target):
+        known = ~target.isnan()
+        errors = output[known] - target[known]
+        return tnl.Loss(errors.square().mean(), known.sum(), parts={"bias": errors.mean()})
+
+    # h is 1, 2.5, 4.25, 6.125, 8.0625, 10.03125. The chunks have one known target, none and two.
+    targets = torch.tensor([0, torch.nan, torch.nan, torch.nan, 6.0625, 7.03125])[:, None]
+    samples = [{"input": torch.arange(1.0, 7)[:, None], "target": targets}]
+    engine = tnl.TBPTTEngine(Decay(), known_only, frozen, val_meters={"mean": tnl.AverageValueMeter()})
+    gradients = []
+    engine.hooks.on_backward(lambda state: gradients.append(state.network.a.grad.item()))
+    fit = trainer(accumulate_grad_batches=3)
+    fit.fit(engine, tnl.SequenceDataModule(samples, samples, lanes=1, chunk=2))
+    for key, value in {"loss": 14 / 3, "loss/bias": 2}.items():
+        assert fit.callback_metrics[f"val/{key}"] == pytest.approx(value)
+        assert fit.callback_metrics[f"train/{key}"] == pytest.approx(value)
+    assert list(engine.meters["val"]) == ["mean"] and not engine.meters["train"]
+    assert gradients[-1] == pytest.approx(2 * (2 * 6.125 + 3 * (8.0625 + 0.5 * 6.125)) / 3)
+
+
+def test_a_chunk_whose_loss_is_none_moves_no_weight_but_its_state_goes_on():
+    class Skipping(tnl.TBPTTEngine):
+        def compute_loss(self, state):
+            return None if state.t == 1 else super().compute_loss(state)
+
+    engine, outputs, updates = Skipping(Decay(), nn.MSELoss(), frozen), [], []
+    engine.hooks.on_forward(lambda state: outputs.append(state.output.item()))
+    engine.hooks.on_update(lambda state: updates.append(state.t))
+    sample = {"input": torch.ones(3, 1), "target": torch.zeros(3, 1)}
+    trainer().fit(engine, tnl.SequenceDataModule([sample], lanes=1, chunk=1))
+    assert outputs == [1, 1.5, 1.75] and updates == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "ignored"),
+    [(nn.CrossEntropyLoss(ignore_index=0), 0), (lambda output, target: cross_entropy(output, target), -100)],
+)
+def test_ignored_targets_reach_neither_the_loss_nor_the_meters(criterion, ignored):
+    samples, model = documents([9, 2, 6]), Tagger()
+    for sample in samples:
+        sample["target"][::2] = ignored
+    outputs = torch.cat([alone(model, each) for each in samples])
+    targets = torch.cat([each["target"] for each in samples])
+    outputs, targets = outputs[targets != ignored], targets[targets != ignored]
+    engine = tnl.TBPTTEngine(model, criterion, meters={"error": tnl.ClassErrorMeter()})
+    (figures,) = trainer().validate(
+        engine, tnl.SequenceDataModule(val=samples, lanes=2, chunk=3), verbose=False
+    )
+    assert figures["val/loss"] == pytest.approx(cross_entropy(outputs, targets).item())
+    assert figures["val/error"] == pytest.approx(100 * (outputs.argmax(1) != targets).float().mean().item())
+
+
+class Writer(BasePredictionWriter):
+    def __init__(self, interval):
+        super().__init__(interval)
+        self.written, self.references, self.most_alive = defaultdict(list), [], 0
+
+    def write_on_batch_end(self, trainer, module, prediction, indices, *_):
+        for index in indices:
+            self.written[index].append(prediction["output"][prediction["sequence_id"] == index])
+        self.references.append(weakref.ref(prediction["output"]))
+        self.most_alive = max(self.most_alive, sum(each() is not None for each in self.references))
+
+    def write_on_epoch_end(self, trainer, module, predictions, indices):
+        for output, (index,) in zip(predictions, indices[0], strict=True):
+            self.written[index].append(output)
+
+
+@pytest.mark.parametrize("interval", ["batch", "epoch"])
+def test_a_writer_gets_every_sequence_with_its_index(interval):
+    samples, model, writer = documents([7, 2, 19, 1, 4]), Tagger(), Writer(interval)
+    data = tnl.SequenceDataModule(predict=samples, lanes=2, chunk=3)
+    assert trainer(callbacks=[writer]).predict(tnl.TBPTTEngine(model), data, return_predictions=False) is None
+    written = {index: torch.cat(pieces) for index, pieces in writer.written.items()}
+    torch.testing.assert_close(written, {index: alone(model, each) for index, each in enumerate(samples)})
+    assert writer.most_alive <= 1, "no chunk's output is kept"
+
+
+@pytest.mark.filterwarnings("ignore::jsonargparse._deprecated.JsonargparseDeprecationWarning")
+def test_stock_lightning_cli_builds_the_engine(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train"])
+    network = {"class_path": "tn_lightning.MinGRU", "init_args": {"input_size": 2, "hidden_size": 2}}
+    model = {"network": network, "criterion": "torch.nn.MSELoss", "horizon": 2}
+    arguments = {"model": model | {"check": False}, "trainer": {"max_epochs": 1, "barebones": True}}
+    cli = LightningCLI(
+        tnl.TBPTTEngine, args=arguments, run=False, seed_everything_default=False, save_config_callback=None
+    )
+    sample = {"input": torch.ones(5, 2), "target": torch.ones(5, 2)}
+    cli.trainer.fit(cli.model, tnl.SequenceDataModule([sample], lanes=1, chunk=2))
+    assert (cli.model.horizon, cli.model.check, cli.trainer.global_step) == (2, False, 3)
