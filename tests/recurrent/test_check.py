@@ -65,6 +65,15 @@ def test_a_right_network_trains(name):
     assert network.training and not torch.equal(weights(network), before)
 
 
+def test_training_is_checked_even_after_a_validation_that_zero_weights_have_passed():
+    samples = [{"input": torch.randn(6, D), "target": torch.randn(6, D)}]
+    engine = tnl.TBPTTEngine(WRONG["learned start at zero"][0](), nn.MSELoss())
+    data = tnl.SequenceDataModule(samples, samples, lanes=1, chunk=4)
+    trainer().validate(engine, data, verbose=False)
+    with pytest.raises(ValueError, match="initial_state"):
+        trainer().fit(engine, data)
+
+
 def test_check_false_lets_a_network_look_ahead_or_count_in_an_int():
     for network in (same_padded(), WRONG["int position"][0]()):
         before = weights(network)

@@ -176,7 +176,9 @@ class Carry:
         output, state = self.run(input, copied(advance(anchor, kept, start)), reset, valid)
         with torch.no_grad():
             anchor = advance(anchor, start, kept)
-        return output, Memory(reset.shape[1], *_detached((state, anchor)), steps_of(window, kept, None))
+        return output, Memory(
+            reset.shape[1], _detached(state), _detached(anchor), steps_of(window, kept, None)
+        )
 
     def save(self, memory: Memory) -> SavedMemory:
         """Return a memory of this Carry's as CPU tensors and primitives."""

@@ -16,7 +16,7 @@ class Recording:
     What it returns, gradients included, is copied out of the graphs' memory, which the next replay reuses.
 
     Args:
-        function: Gives tensors. It is run once and then recorded, so any effects happen once here.
+        function: Returns tensors. It is run once and then recorded, so any effects happen once here.
         places: The leaves that it reads. A replay copies each argument to its place.
     """
 
@@ -40,7 +40,7 @@ class Recording:
         self.results = [each.detach() for each in results]
 
     def _differentiate(self, results: list[Tensor]) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
-        """Give, by number, the results' incoming gradients and the places' gradients that follow."""
+        """Return, by number, the results' incoming gradients and the places' gradients that follow."""
         seeds = {number: torch.empty_like(each) for number, each in enumerate(results) if each.requires_grad}
         leaves = {number: each for number, each in enumerate(self.places) if each.requires_grad}
         found = torch.autograd.grad(

@@ -94,7 +94,7 @@ class TBPTTEngine(OptimEngine):
         Carry(network, boundary, horizon=horizon, cuda_graph=cuda_graph)  # Refuses what does not go together.
         self.boundary, self.horizon, self.check, self.cuda_graph = boundary, horizon, check, cuda_graph
         self.hparams.update(boundary=boundary, horizon=horizon)
-        self._checked = False
+        self._checked = {"train": False, "evaluation": False}
         self._stage_to_check: RecurrentStage | None = None
 
     def new_stage(self, name: str, dataset: str) -> RecurrentStage:
@@ -111,8 +111,8 @@ class TBPTTEngine(OptimEngine):
     def _forward(self, stage: Stage, batch: object, index: int) -> bool:
         # Processes agree on the verdict, so they check where all have a batch, if only one that is not run.
         together = self.trainer.world_size == 1 or stage.state.training or index == 0
-        if self.check and not self._checked and together:
-            self._stage_to_check = cast(RecurrentStage, stage)
+        due = self.check and together and not self._checked["train" if stage.state.training else "evaluation"]
+        self._stage_to_check = cast(RecurrentStage, stage) if due else None
         counts = super()._forward(stage, batch, index)
         if self._stage_to_check is not None:
             self._check(self._stage_to_check, None)
@@ -140,8 +140,11 @@ class TBPTTEngine(OptimEngine):
         """Check the network on a chunk's values, if it has any, and raise on all processes or on none."""
         self._stage_to_check, tried, failure = None, False, None
         if chunk is not None and (real := chunk["sequence_id"] >= 0).any():
+            tried = True
+            usage = Usage(
+                stage.longest_sequence(), carries=self.boundary == "detach", trains=stage.state.training
+            )
             try:
-                tried, usage = True, Usage(stage.longest_sequence(), carries=self.boundary == "detach")
                 check_network(self.network, chunk["input"], real, usage)
             except Exception as error:
                 failure = error
@@ -151,7 +154,8 @@ class TBPTTEngine(OptimEngine):
         for _, message in verdicts:
             if message is not None:
                 raise ValueError(message)
-        self._checked = any(tried for tried, _ in verdicts)
+        if any(tried for tried, _ in verdicts):  # Training's check covers evaluation's, but not the reverse.
+            self._checked = {"train": stage.state.training, "evaluation": True}
 
     def select_scored(self, state: State) -> Nest:
         target = state.sample["target"]

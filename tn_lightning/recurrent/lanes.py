@@ -127,7 +127,7 @@ def redeal(parts: Sequence[SavedLanes | None], width: int, rank: int, world: int
         if len({each.shape[1:] for each in fields}) > 1:
             raise ValueError(
                 "The processes of the saved run held memories of different lengths, which cannot be dealt "
-                f"anew; resume on {len(parts)} processes, or from the end of an epoch."
+                f"anew; resume on {len(parts)} processes."
             )
         lanes = torch.stack([each[torch.arange(width) % len(each)] for each in fields], 1).flatten(0, 1)
         own.append(lanes[rank::world].movedim(0, axis).contiguous())

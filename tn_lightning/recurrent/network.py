@@ -172,9 +172,9 @@ def _joined(pieces: tuple[Tensor, ...], shares: list[float]) -> Tensor:
 
 
 def _takes_one_argument(function: Any) -> bool:
-    """Tell the contract's `initial_state` from a parameter, or a helper of the network's, of that name."""
+    """Tell the contract's `initial_state` from a parameter, a layer or another helper of that name."""
     try:
         signature(function).bind(1)
     except TypeError:
         return False
-    return True
+    return not isinstance(function, nn.Module)

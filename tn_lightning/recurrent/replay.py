@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from .._internal import rng
 from .._internal.tree import map_tensors, replace_tensors, tensors
 from .cuda_graph import Recording
+from .lanes import Nest
 
 _CURE = "leave out cuda_graph=True"
 
@@ -25,14 +25,14 @@ class Replay:
     def __init__(self, network: nn.Module) -> None:
         self.network = network
         self._recording: Recording | None = None
-        self._recorded: Any = None
-        self._result: Any = None
-        self._held: list[Any] = []
-        self._latest: Any = None
+        self._recorded: object = None
+        self._result: Nest = None
+        self._held: list[object] = []
+        self._latest: object = None
         self._repeats, self._patience, self._size = 0, 2, 0
 
-    def __call__(self, input: Any, state: Any, **options: Tensor) -> Any:
-        """Give what the network would, with the state detached where it is replayed."""
+    def __call__(self, input: Nest, state: Nest, **options: Tensor) -> tuple[Nest, Nest]:
+        """Return what the network would, with the state detached where it is replayed."""
         arguments = (input, state, options)
         given, modules = tensors(arguments), list(self.network.modules())
         if not (given[0].is_cuda and torch.is_grad_enabled()) or any(map(_runs_python, modules)):
@@ -57,10 +57,10 @@ class Replay:
         return replace_tensors(self._result, self._recording(*given, *parameters.values()))
 
     def release(self) -> None:
-        """Give up the recording, and the memory that it holds."""
+        """Free the recording, and the memory that it holds."""
         self._recording = self._recorded = self._result = None
 
-    def _record(self, arguments: tuple[Any, ...], parameters: dict[str, nn.Parameter]) -> None:
+    def _record(self, arguments: tuple[Nest, ...], parameters: dict[str, nn.Parameter]) -> None:
         device = tensors(arguments)[0].device
         input, state, options = copies = map_tensors(
             lambda each: each.detach().to(device, copy=True).requires_grad_(each.requires_grad), arguments
@@ -81,12 +81,12 @@ class Replay:
             self._recording = Recording(run, [*tensors(copies), *own.values()])
 
 
-def _form(tensor: Tensor) -> tuple[Any, ...]:
+def _form(tensor: Tensor) -> tuple[torch.Size, torch.dtype, bool]:
     return tensor.shape, tensor.dtype, tensor.requires_grad
 
 
 def _runs_python(module: nn.Module) -> bool:
-    """Tell whether a module has hooks or meets other processes, neither of which a replay would do."""
+    """Return whether a module has hooks or meets other processes, neither of which a replay would do."""
     return isinstance(module, nn.SyncBatchNorm) or bool(
         module._forward_pre_hooks
         or module._forward_hooks
@@ -95,7 +95,7 @@ def _runs_python(module: nn.Module) -> bool:
     )
 
 
-def _attributes(modules: list[nn.Module]) -> list[Any]:
+def _attributes(modules: list[nn.Module]) -> list[object]:
     return [
         value
         for module in modules
@@ -104,8 +104,8 @@ def _attributes(modules: list[nn.Module]) -> list[Any]:
     ]
 
 
-def _mark(value: Any) -> Any:
-    """Give what tells that an attribute, such as `training` or a dropout's `p`, has changed."""
+def _mark(value: object) -> object:
+    """Return what tells that an attribute, such as `training` or a dropout's `p`, has changed."""
     if isinstance(value, Tensor):
         return id(value), value.data_ptr(), value.is_cuda or value._version
     return len(value) if isinstance(value, list) else value

@@ -72,9 +72,9 @@ def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], device: torch.device)
 def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:
     """Return a copy of each lane's output; a view would keep all others' alive, and save them with it."""
     if isinstance(output, Tensor):
-        return torch.unbind_copy(output, 1)
+        return torch.unbind_copy(output, 1)  # type: ignore[func-returns-value, return-value]
     nothing = [torch.tensor(torch.nan)] * lanes  # An auxiliary loss belongs to no one stream.
-    fields = [torch.unbind_copy(each, 1) if each.ndim else nothing for each in tensors(output)]
+    fields = [from_lanes(each, lanes) if each.ndim else nothing for each in tensors(output)]
     return [replace_tensors(output, own) for own in zip(*fields, strict=True)]
 
 

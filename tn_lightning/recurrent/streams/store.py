@@ -1,7 +1,7 @@
 """Keeping the states of many streams, so that a few operations read or write any of them together."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from ..lanes import LaneLayout, Nest, copied
 class Batch(NamedTuple):
     """Some streams, and a state with a lane for each. Those that have had no step are not `started`."""
 
-    keys: Sequence[Hashable]
+    keys: Sequence[Any]
     state: Nest = None
     started: bool = True
 
@@ -36,7 +36,7 @@ class StateStore:
         self._settle()
         return self._table_of.keys()
 
-    def read(self, keys: list[Hashable], lanes: int) -> Iterator[Batch]:
+    def read(self, keys: Sequence[Hashable], lanes: int) -> Iterator[Batch]:
         """Yield copies of streams' states, in batches of up to `lanes` that keep the order of `keys`."""
         if self._latest is not None and self._latest.keys == keys and len(keys) <= lanes:
             yield Batch(keys, copied(self._latest.state))

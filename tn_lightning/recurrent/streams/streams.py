@@ -33,7 +33,7 @@ class Streams:
         check: Whether to try, on the first input, that the network keeps streams apart and carries its state.
 
     Example:
-        >>> streams = tnl.Streams(nn.GRU(2, 4))
+        >>> streams = Streams(nn.GRU(2, 4))
         >>> outputs = streams.feed({"pump-7": torch.ones(3, 2), "pump-9": torch.ones(1, 2)})
         >>> outputs["pump-7"].shape
         torch.Size([3, 4])
@@ -226,7 +226,7 @@ class Streams:
         pieces: Mapping[Any, list[Nest]],
     ) -> list[Batch]:
         """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
-        (keys, state, started), layout, after, start = batch, self._stateful.layout, [], 0
+        (keys, state, started), layout, after, start = batch, self._stateful.layout, list[Batch](), 0
         state, longest = state if started else self._stateful.fresh(len(keys), self._device), lengths[keys[0]]
         while True:
             stop = min(start + self.chunk, lengths[keys[-1]])
