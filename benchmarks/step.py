@@ -1,14 +1,14 @@
 """Time a whole training step: `python -m benchmarks.step [BATCH_SIZE ...]`.
 
 Logistic regression on Fashion-MNIST, tracking loss and accuracy. Each contender runs one epoch, start-up
-included. Both Trainers have the default logger, progress bar and checkpoint.
+included. Both Trainers have the default logger and checkpoint, and the same progress bar. Lightning reads a
+DataLoader, as its docs show; Ignite and the plain loop read our loader.
 """
 
 import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,11 +26,10 @@ from benchmarks.data import fashion_mnist
 from benchmarks.harness import duration, machine, race, table, trainer
 
 
-def default_trainer() -> lightning.Trainer:
+def default_trainer(refresh_rate: int) -> lightning.Trainer:
     """Lightning's default bar is rich's if that is installed; this is the one that a plain install has."""
-    return trainer(
-        logger=True, enable_progress_bar=True, enable_checkpointing=True, callbacks=[TQDMProgressBar()]
-    )
+    bar = TQDMProgressBar(refresh_rate)
+    return trainer(logger=True, enable_progress_bar=True, enable_checkpointing=True, callbacks=[bar])
 
 
 class AsTheDocsShow(lightning.LightningModule):
@@ -56,56 +55,53 @@ class Bare(AsTheDocsShow):
         return nn.functional.cross_entropy(self.layer(batch["input"]), batch["target"])
 
 
-def gathered(images: Tensor, labels: Tensor, batch_size: int) -> tnl.DataModule:
-    return tnl.DataModule(tnl.TensorDataset({"input": images, "target": labels}), batch_size=batch_size)
-
-
-def bare_trainer(images: Tensor, labels: Tensor, batch_size: int) -> None:
+def bare_trainer(data: tnl.DataModule) -> None:
     """What the Trainer and the mathematics cost by themselves, with no metric, logger or bar."""
-    trainer().fit(Bare(), gathered(images, labels, batch_size).train_dataloader())
+    trainer().fit(Bare(), data.train_dataloader())
 
 
-def ours(images: Tensor, labels: Tensor, batch_size: int) -> None:
+def ours(data: tnl.DataModule, refresh_rate: int) -> None:
     meters = {"accuracy": tnl.ClassErrorMeter(accuracy=True)}
     engine = tnl.SGDEngine(nn.Linear(784, 10), nn.CrossEntropyLoss(), lr=0.2, meters=meters)
-    default_trainer().fit(engine, gathered(images, labels, batch_size))
+    default_trainer(refresh_rate).fit(engine, data)
 
 
-def with_lightning(loader: DataLoader) -> None:
-    default_trainer().fit(AsTheDocsShow(), loader)
+def with_lightning(loader: DataLoader, refresh_rate: int) -> None:
+    default_trainer(refresh_rate).fit(AsTheDocsShow(), loader)
 
 
-def with_ignite(loader: DataLoader) -> None:
+def with_ignite(data: tnl.DataModule) -> None:
     network = nn.Linear(784, 10)
     engine = ignite.engine.create_supervised_trainer(
         network,
         torch.optim.SGD(network.parameters(), lr=0.2),
         nn.CrossEntropyLoss(),
+        prepare_batch=lambda batch, **_: (batch["input"], batch["target"]),
         output_transform=lambda _, target, output, loss: (output, target, loss.item()),
     )
     ignite.metrics.Accuracy(lambda result: result[:2]).attach(engine, "accuracy")
     ignite.metrics.Average(lambda result: result[2]).attach(engine, "loss")
-    engine.run(loader)
+    engine.run(data.train_dataloader())
 
 
-def plain_loop(loader: DataLoader) -> None:
+def plain_loop(data: tnl.DataModule) -> None:
     network = nn.Linear(784, 10)
     optimizer = torch.optim.SGD(network.parameters(), lr=0.2)
-    for input, target in loader:
+    for batch in data.train_dataloader():
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(input), target).backward()
+        nn.functional.cross_entropy(network(batch["input"]), batch["target"]).backward()
         optimizer.step()
 
 
-def row(batch_size: int) -> list[Any]:
+def row(batch_size: int, refresh_rate: int) -> list[Any]:
     images, labels = (each[: 470 * batch_size] for each in fashion_mnist())
     images = images / 256
     loader = DataLoader(TensorDataset(images, labels), batch_size, shuffle=True)
-    peers: list[Callable[[DataLoader], None]] = [with_lightning, with_ignite, plain_loop]
-    contenders = {"ours": partial(ours, images, labels, batch_size)} | {
-        peer.__name__: partial(peer, loader) for peer in peers
-    }
-    contenders["bare"] = partial(bare_trainer, images, labels, batch_size)
+    data = tnl.DataModule(tnl.TensorDataset({"input": images, "target": labels}), batch_size=batch_size)
+    contenders = {
+        "ours": partial(ours, data, refresh_rate),
+        "lightning": partial(with_lightning, loader, refresh_rate),
+    } | {peer.__name__: partial(peer, data) for peer in (with_ignite, plain_loop, bare_trainer)}
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
@@ -113,17 +109,14 @@ def row(batch_size: int) -> list[Any]:
         contextlib.redirect_stdout(nowhere),
     ):
         own, *others = race(contenders, rounds=7).values()
-    return [batch_size, duration(own / len(loader)), *(f"{other / own:.2f}×" for other in others)]
+    ratios = (f"{other / own:.2f}×" for other in others)
+    return [batch_size, refresh_rate, duration(own / len(loader)), *ratios]
 
 
 if __name__ == "__main__":
     print(machine())
-    header = [
-        "Batch",
-        "Our step",
-        "Lightning as its docs show",
-        "Ignite",
-        "Plain loop, no metrics",
-        "Bare Trainer",
-    ]
-    table(header, map(row, map(int, sys.argv[1:] or [16, 128, 1024])))
+    peers = ["Lightning as its docs show", "Ignite", "Plain loop, no metrics", "Bare Trainer"]
+    table(
+        ["Batch", "Steps to a redraw of the bar", "Our step", *peers],
+        (row(int(size), rate) for size in sys.argv[1:] or [16, 128, 1024] for rate in (1, 50)),
+    )

@@ -209,3 +209,22 @@ def test_model_loss_names_what_it_lacks():
         trainer().test(tnl.Engine(nn.Identity(), tnl.ModelLoss()), DataLoader([(1, 2)]))
     with pytest.raises(TypeError, match=r"tnl\.ModelLoss"):
         scores(tnl.Engine(Tokens(True), cross_entropy), fields, 16)
+
+
+def test_meters_get_a_regression_heads_logits_in_the_targets_shape():
+    class Regressor(nn.Module):
+        def forward(self, value, labels):
+            return {"loss": (value - labels).square().mean(), "logits": value[:, None]}
+
+    fields = {"value": torch.randn(10), "labels": torch.randn(10)}
+    engine = tnl.Engine(Regressor(), tnl.ModelLoss(), meters={"mse": tnl.MSEMeter()})
+    expected = (fields["value"] - fields["labels"]).square().mean().item()
+    assert scores(engine, fields, 4)["val/mse"] == pytest.approx(expected)
+
+
+def test_torchmetrics_take_logits_between_0_and_1_for_logits():
+    logits = torch.tensor([0.2, 0.3, -0.1, 0.1, -2.0, 0.4])
+    meters = {"accuracy": torchmetrics.Accuracy("binary"), "auc": torchmetrics.AUROC("binary")}
+    engine = tnl.Engine(nn.Identity(), nn.BCEWithLogitsLoss(), meters=meters)
+    result = scores(engine, {"input": logits, "target": (logits > 0).float()}, 2)
+    assert (result["val/accuracy"], result["val/auc"]) == (1, 1)

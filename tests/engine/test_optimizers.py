@@ -221,3 +221,9 @@ def test_stock_lightning_cli_builds_an_engine(kind, more):
     run(cli.trainer, cli.model, datamodule=cli.datamodule)
     assert "val/error" in cli.trainer.callback_metrics
     assert torch.equal(weights(cli.model), before) == (kind is tnl.Engine)
+
+
+def test_optimizers_are_made_without_a_trainer():
+    halving = partial(lr_scheduler.StepLR, step_size=1, gamma=0.5)
+    engine = tnl.OptimEngine(nn.Linear(2, 2), lr=0.3, scheduler=halving, scheduler_interval="epoch")
+    assert engine.configure_optimizers()["optimizer"].param_groups[0]["lr"] == 0.3

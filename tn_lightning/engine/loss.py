@@ -99,7 +99,9 @@ class ModelLoss(nn.Module):
         logits, target = _field(output, "logits"), batch.get(self.target)
         if logits is None or target is None:
             return output if logits is None else logits, target
-        if target.ndim != 2 or logits.shape[:-1] != target.shape or target.is_floating_point():
+        if target.is_floating_point():  # A regression head gives (N, 1) for targets (N,).
+            return logits.reshape_as(target) if logits.numel() == target.numel() else logits, target
+        if target.ndim != 2 or logits.shape[:-1] != target.shape:
             return logits, target
         alignments = {False: (logits, target), True: (logits[:, :-1], target[:, 1:])}
         if self.shift is None:

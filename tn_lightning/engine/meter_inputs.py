@@ -51,9 +51,13 @@ class MeterInputs:
         self._choices, self._host_copy = choices, host_copy
         self._reads: dict[str, str] = {}
         self._class_axes: dict[str, int] = {}
+        self._need_probabilities: set[str] = set()
         if (logits := takes_logits(state.criterion)) is not None:
             for name in state.meters.keys() - choices.keys():
                 assume_logits(state.meters[name], logits)
+                # These take a batch for probabilities whenever all of its logits lie between 0 and 1.
+                if logits and _has_task(state.meters[name], "Binary", "Multilabel"):
+                    self._need_probabilities.add(name)
 
     def updates(self, state: State) -> list[Update]:
         """Return each meter that has something to read in the state's batch, with its arguments."""
@@ -71,6 +75,8 @@ class MeterInputs:
                 if state.output is not None:
                     output, target = _choose(name, choice, *state.scored)
                     output = map_tensors(Tensor.detach, output)
+                    if name in self._need_probabilities:
+                        output = output.float().sigmoid()
                     updates.append((meter, self._by_class(name, meter, state, output, target)))
             elif state.loss is not None:
                 updates.append((meter, (state.loss.detach(), state.weight)[: 2 if kind == "loss" else 1]))
@@ -89,7 +95,7 @@ class MeterInputs:
             if rows is not None or any(isinstance(part, _TAKE_ROWS) for part in meter.modules()):
                 axis = self._class_axis(name, state, output, target)
                 output, target = output.movedim(axis, -1).flatten(0, -2), target.flatten()
-            elif any(type(part).__name__.startswith("Multiclass") for part in meter.modules()):
+            elif _has_task(meter, "Multiclass"):
                 output = output.movedim(self._class_axis(name, state, output, target), 1)
         if rows is None:
             return output, target
@@ -111,6 +117,15 @@ class MeterInputs:
 
 
 _TAKE_ROWS = (ClassErrorMeter, ConfusionMeter, PerplexityMeter)
+
+
+def _has_task(meter: Metric, *tasks: str) -> bool:
+    """Return whether a meter is or holds one of torchmetrics' classification metrics for these tasks."""
+    return any(
+        kind.__module__.startswith("torchmetrics.") and kind.__name__.startswith(tasks)
+        for part in meter.modules()
+        for kind in type(part).__mro__
+    )
 
 
 def _choose(name: str, choice: str | int | None, output: Any, target: Any) -> tuple[Any, Any]:

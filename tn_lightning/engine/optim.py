@@ -101,7 +101,8 @@ class OptimEngine(Engine):
 
     def configure_optimizers(self) -> Any:
         named = {plain_name(name): parameter for name, parameter in self.named_parameters()}
-        if self.trainer.ckpt_path is None:  # A resumed run's optimizer must be the saved one.
+        resumed = self._lifecycle is not None and self.trainer.ckpt_path is not None
+        if not resumed:  # A resumed run's optimizer must be the saved one.
             self._left_out = [name for name, parameter in named.items() if not parameter.requires_grad]
         self._frozen = {name: named[name] for name in self._left_out if name in named}
         optimizers: list[Optimizer] = []
@@ -114,11 +115,11 @@ class OptimEngine(Engine):
             optimizers = [CombinedOptimizer(optimizers)]
         if self.make_scheduler is None:
             return optimizers[0] if len(optimizers) == 1 else optimizers
-        settings = self.scheduler_interval, self.monitor
+        settings = self.scheduler_interval, self.monitor, resumed
         configs = [
             {
                 "optimizer": each,
-                "lr_scheduler": schedulers.configure(self.trainer, self.make_scheduler, each, *settings),
+                "lr_scheduler": schedulers.configure(self, self.make_scheduler, each, *settings),
             }
             for each in optimizers
         ]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
@@ -24,18 +24,19 @@ _AMBIGUOUS = (
 
 
 def configure(
-    trainer: Trainer,
+    engine: LightningModule,
     make: Callable[..., LRScheduler],
     optimizer: Optimizer,
     interval: Interval | None,
     monitor: str | None,
+    resumed: bool,
 ) -> dict[str, Any]:
     """Make a scheduler, and return what `configure_optimizers` must say of it."""
     parameter = signature(make).parameters.get("total_steps")
     told = parameter is not None and parameter.default in (None, inspect.Parameter.empty)
-    scheduler = make(optimizer, **({"total_steps": _total_steps(trainer, interval)} if told else {}))
+    scheduler = make(optimizer, **({"total_steps": _total_steps(engine.trainer, interval)} if told else {}))
     name = type(scheduler).__name__
-    if not trainer.lightning_module.automatic_optimization:  # The user's own step steps it.
+    if not engine.automatic_optimization:  # The user's own step steps it.
         return {"scheduler": scheduler}
     if isinstance(scheduler, ReduceLROnPlateau):
         # Lightning cannot step it after each validation, nor wait for a validation that is rarer than the
@@ -44,7 +45,7 @@ def configure(
         return {"scheduler": scheduler, "reduce_on_plateau": False, **settings}
     if monitor is not None:
         raise ValueError(f"monitor is for ReduceLROnPlateau; a {name} watches nothing.")
-    if interval is None and isinstance(scheduler, _AMBIGUOUS) and not told and trainer.ckpt_path is None:
+    if interval is None and isinstance(scheduler, _AMBIGUOUS) and not told and not resumed:
         raise ValueError(
             f"{name} may count epochs or updates, and its rates differ a thousandfold between the two. Say "
             "which, with scheduler_interval='epoch' or scheduler_interval='step'."
