@@ -1,6 +1,6 @@
 """One step of live streams: `tnl.Streams` beside eager torch and ONNX Runtime, and with many streams.
 
-python benchmarks/streams.py
+python -m benchmarks.streams
 """
 
 import importlib.util
@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Callable, Iterator
 
 import torch
-from harness import duration, machine, race, table
 from torch import Tensor, nn
 
 import tn_lightning as tnl
+from benchmarks.harness import duration, machine, race, table
 from tn_lightning.recurrent.streams import Streams
 
 SHAPES = [(16, 64, 1, 1), (64, 256, 2, 1), (16, 64, 1, 64), (64, 256, 2, 64)]

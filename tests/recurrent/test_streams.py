@@ -13,6 +13,7 @@ from torch import nn
 import tn_lightning as tnl
 from tests.recurrent.zoo import RIGHT, WRONG, AroundGRU, D, Wrapped, alone
 from tests.support import Tagger
+from tn_lightning._internal.tree import tensors
 from tn_lightning.recurrent.streams import Streams
 
 # A stream never takes over another's lane, so these two are right here without `initial_state`.
@@ -29,6 +30,7 @@ def through_a_file(streams):
 def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(name):
     choose, network = random.Random(name), NETWORKS[name]()
     reference = copy.deepcopy(network).eval()
+    training = network.train(name in ("LSTM with dropout", "batch norm")).training
     streams, histories, keys = Streams(network, lanes=3, chunk=4), {}, []
     tolerance = {"atol": 5e-3 if name == "log space" else 2e-5, "rtol": 1e-5}
     for _ in range(70):
@@ -61,7 +63,7 @@ def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(na
                 streams.feed({key: torch.randn(2, D) for key in keys} | {"bad": torch.randn(2, D, 5, 7)})
         if choose.random() < 0.3:
             assert set(streams) == set(histories) and len(streams) == len(histories)
-    assert network.training
+    assert network.training == training
 
 
 def test_whole_histories_leave_each_final_state_and_no_call_is_large():
@@ -78,7 +80,7 @@ def test_whole_histories_leave_each_final_state_and_no_call_is_large():
 
 @pytest.mark.parametrize("name", ["complex", "tnl.LSTM"])
 def test_a_call_that_fails_half_way_moves_no_stream(name):
-    network = RIGHT[name]()
+    network = RIGHT[name]().eval()
     streams, input = Streams(network, chunk=2), torch.randn(8, D)
     streams.feed({"a": input[:2], "b": input[:2]})
 
@@ -86,8 +88,9 @@ def test_a_call_that_fails_half_way_moves_no_stream(name):
         if (arguments[0] == 7).any():
             raise ArithmeticError
 
-    with network.register_forward_hook(fail), pytest.raises(ArithmeticError):
-        streams.feed({"a": torch.cat([input, 7 + 0 * input]), "b": input})
+    for a, b in [(7 + 0 * input[:1], input[:1]), (torch.cat([input, 7 + 0 * input]), input)]:
+        with network.register_forward_hook(fail), pytest.raises(ArithmeticError):
+            streams.feed({"a": a, "b": b})
     torch.testing.assert_close(streams.feed({"b": input[2:]})["b"], alone(network, input)[0][2:])
     assert list(streams) == ["a", "b"]
 
@@ -120,10 +123,10 @@ def test_memory_follows_the_live_streams():
         streams.advance(dict.fromkeys(range(20_000), step))
         assert held()[0] - before >= 20_000 * 16 * 4
         streams.end(*range(20_000))
-        tensors, objects = held()
+        kept, objects = held()
     finally:
         tracemalloc.stop()
-    assert tensors - before < 1000 and objects < 50_000
+    assert kept - before < 1000 and objects < 50_000
     torch.testing.assert_close(
         streams.feed({"stays": step})["stays"], alone(network, step.repeat(2, 1))[0][1:]
     )
@@ -153,6 +156,17 @@ def test_mappings_in_and_out():
     torch.testing.assert_close(future[2]["value"][0], expected[3])
     assert future["new"]["value"].shape == (4, D) and "new" not in streams
     assert streams.rollout(start, 0, None)[2]["value"].shape == (0, D)
+
+
+@pytest.mark.parametrize("name", ["state space", "complex", "masked attention"])
+def test_the_same_streams_step_by_step(name):
+    network, input = RIGHT[name]().eval(), torch.randn(2, 12, D)
+    streams = Streams(network)
+    steps = [streams.feed({"a": a, "b": b}) for a, b in input.unsqueeze(2).unbind(1)]
+    for key, own in zip("ab", input, strict=True):
+        output, state = alone(network, own)
+        torch.testing.assert_close(torch.cat([step[key] for step in steps]), output)
+        torch.testing.assert_close(tensors(streams.state(key)), tensors(state))
 
 
 def test_inference_mode_may_come_and_go():

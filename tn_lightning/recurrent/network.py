@@ -43,9 +43,13 @@ class StatefulNetwork:
         inner = getattr(network, "_orig_mod", network)  # What `torch.compile` has wrapped.
         names = signature(inner.forward if isinstance(inner, nn.Module) else inner).parameters
         self.takes_reset, self.takes_valid = "reset" in names, "valid" in names
-        initial = getattr(inner, "initial_state", None)
-        self.initial_state: Callable[[int], Nest] | None = initial if _takes_one_argument(initial) else None
+        self._starter: Any = inner if _takes_one_argument(getattr(inner, "initial_state", None)) else None
         self.example: Nest = None
+
+    @property
+    def initial_state(self) -> Callable[[int], Nest] | None:
+        """The network's function of that name. It is not kept, as it may be one that cannot be pickled."""
+        return None if self._starter is None else self._starter.initial_state
 
     def note_example(self, input: Nest) -> None:
         """Keep a lane of an input (T, B, ...) as the example, unless there is one."""

@@ -54,7 +54,7 @@ def refuse_odd_streams(keys: Sequence[Hashable], input: Nest, example: Nest) -> 
 
 
 def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], device: torch.device) -> Nest:
-    """Return inputs of equal length side by side on a device. Tokens become int64, as they do in a chunk."""
+    """Return inputs of equal length side by side, as the network takes them."""
     try:
         batch = joined(torch.stack, inputs, 1)
     except (RuntimeError, KeyError, TypeError) as error:
@@ -63,10 +63,13 @@ def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], device: torch.device)
             raise
         listed = " and ".join(f"{key!r} has {form}" for form, key in islice(forms.items(), 2))
         raise ValueError(f"All streams need steps of one kind, but {listed}.") from error
-    return map_tensors(
-        lambda x: x.to(device, torch.long) if x.dtype in _SHORT_INTEGERS and x.ndim == 2 else x.to(device),
-        batch,
-    )
+    return map_tensors(lambda field: as_input(field, device), batch)
+
+
+def as_input(field: Tensor, device: torch.device) -> Tensor:
+    """Return a field (T, B, ...) on a device. Tokens become int64, as they do in a chunk."""
+    tokens = field.dtype in _SHORT_INTEGERS and field.ndim == 2
+    return field.to(device, torch.long) if tokens else field.to(device)
 
 
 def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:

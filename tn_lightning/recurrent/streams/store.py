@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..lanes import LaneLayout, Nest, copied
+from ..lanes import LaneLayout, Nest
 
 
 class Batch(NamedTuple):
@@ -21,14 +21,17 @@ class StateStore:
     """The states of streams, in one table for each shape, since a memory may grow with its stream.
 
     A batch that is written alone stays out of the tables until anything else is asked for. The same streams
-    often come again, and then get it back as it is.
+    often come again, and then go on from it as it is.
+
+    Attributes:
+        latest: That batch.
     """
 
     def __init__(self, layout: LaneLayout) -> None:
         self.layout = layout
         self._table_of: dict[Hashable, _Table | None] = {}
         self._tables: dict[Hashable, _Table] = {}
-        self._latest: Batch | None = None
+        self.latest: Batch | None = None
         self._removed = 0
 
     def keys(self) -> Collection[Hashable]:
@@ -38,9 +41,6 @@ class StateStore:
 
     def read(self, keys: Sequence[Hashable], lanes: int) -> Iterator[Batch]:
         """Yield copies of streams' states, in batches of up to `lanes` that keep the order of `keys`."""
-        if self._latest is not None and self._latest.keys == keys and len(keys) <= lanes:
-            yield Batch(keys, copied(self._latest.state))
-            return
         self._settle()
         groups: dict[_Table | None, list[Hashable]] = {}
         for key in keys:
@@ -56,17 +56,17 @@ class StateStore:
 
     def write(self, batches: list[Batch]) -> None:
         """Set the states of streams, which may be new. A known one stays as it is if it has not `started`."""
-        alone = len(batches) == 1 and batches[0].started
-        if not (alone and self._latest is not None and self._latest.keys == batches[0].keys):
-            self._settle()
-        if alone:
-            self._latest = batches[0]
+        self._settle()
+        if len(batches) == 1 and batches[0].started:
+            self.latest = batches[0]
             return
-        for batch, tensors in [(each, each.started and self.layout.flatten(each.state)) for each in batches]:
-            if tensors is False:
-                self._table_of.update((key, None) for key in batch.keys if key not in self._table_of)
-            else:
-                self._put(batch.keys, tensors)
+        flat = [
+            (each.keys, self.layout.flatten(each.state)) for each in batches if each.started
+        ]  # May raise.
+        for keys, tensors in flat:
+            self._put(keys, tensors)
+        for key in (key for each in batches if not each.started for key in each.keys):
+            self._table_of.setdefault(key, None)
 
     def remove(self, key: Hashable) -> None:
         """Forget a stream."""
@@ -77,9 +77,9 @@ class StateStore:
             self._table_of, self._removed = dict(self._table_of.items()), 0
 
     def _settle(self) -> None:
-        if self._latest is not None:
-            self._put(self._latest.keys, self.layout.flatten(self._latest.state))
-            self._latest = None
+        if self.latest is not None:
+            self._put(self.latest.keys, self.layout.flatten(self.latest.state))
+            self.latest = None
 
     def _put(self, keys: Sequence[Hashable], tensors: list[Tensor]) -> None:
         axes = list(self.layout.axes.values())

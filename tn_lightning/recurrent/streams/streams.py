@@ -16,7 +16,7 @@ from ..check import Usage, check_network
 from ..lanes import LaneLayout, Nest, copied
 from ..network import StatefulNetwork, steps_of
 from . import saving
-from .steps import Key, as_steps, from_lanes, joined, refuse_odd_streams, to_lanes
+from .steps import Key, as_input, as_steps, from_lanes, joined, refuse_odd_streams, to_lanes
 from .store import Batch, StateStore
 
 
@@ -76,7 +76,7 @@ class Streams:
         Returns:
             By key, the network's output (t, ...).
         """
-        return self._feed(inputs, keep_outputs=True)
+        return self._feed_again(inputs) or self._feed(inputs)
 
     def advance(self, inputs: Mapping[Key, Nest]) -> None:
         """Feed streams and keep no outputs, so that histories of any length need little memory.
@@ -195,6 +195,31 @@ class Streams:
         stateful.note_example(steps_of(input, 0, 1))
         return stateful
 
+    def _feed_again(self, inputs: Mapping[Key, Nest]) -> dict[Key, Nest] | None:
+        """Feed the streams of the latest call equally many steps, or return None for any other call.
+
+        That is the usual call of a server, and `_feed` would cost as much as a small network does.
+        """
+        latest = self._store.latest
+        if latest is None or type(inputs) is not dict or list(inputs) != latest.keys:
+            return None
+        try:
+            input = torch.stack(list(inputs.values()), 1)
+        except (TypeError, RuntimeError, IndexError):
+            return None
+        steps, lanes = input.shape[:2]
+        if not 0 < steps <= self.chunk or lanes > self.lanes or self._is_training():
+            return None
+        with torch.no_grad():
+            reset = torch.zeros(steps, lanes, dtype=torch.bool, device="cpu")
+            output, state = self._stateful.call(as_input(input, self._device), copied(latest.state), reset)
+            outputs = dict(zip(inputs, from_lanes(output, lanes), strict=True))
+        self._store.latest = Batch(latest.keys, state)
+        return outputs
+
+    def _is_training(self) -> bool:
+        return any(module.training for module in self.network.modules())
+
     def _feed(
         self, given: Mapping[Key, Nest], *, keep_outputs: bool = True, store: StateStore | None = None
     ) -> dict[Key, Nest]:
@@ -208,8 +233,7 @@ class Streams:
         if not lengths[keys[-1]]:
             after.append(Batch([key for key in keys if not lengths[key]], started=False))
             keys = [key for key in keys if lengths[key]]
-        training = any(module.training for module in self.network.modules())
-        with torch.no_grad(), eval_mode(self.network) if training else nullcontext():
+        with torch.no_grad(), eval_mode(self.network) if self._is_training() else nullcontext():
             for batch in store.read(keys, self.lanes):
                 if not batch.started:
                     refuse_odd_streams(batch.keys, inputs[batch.keys[0]], self._stateful.example)
