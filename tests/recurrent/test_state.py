@@ -1,6 +1,7 @@
 """Any nest of tensors is carried, cleared, saved and dealt anew, and a horizon runs back through it."""
 
 import copy
+import pickle
 from functools import partial
 
 import pytest
@@ -284,3 +285,19 @@ def test_a_learned_initial_state_gets_a_gradient_from_every_chunk():
     engine.hooks.on_backward(lambda state: gradients.append(bool(state.network.first.grad.any())))
     trainer().fit(engine, tnl.SequenceDataModule(series([4, 4]), lanes=1, chunk=2))
     assert gradients == [True, False, True, False]
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])
+def test_every_weight_learns_under_a_horizon_in_half_precision(precision):
+    network, reached = RIGHT["partly declared start"](), []
+    engine = tnl.TBPTTEngine(network, nn.MSELoss(), horizon=2)
+    engine.hooks.on_backward(lambda _: reached.append([bool(p.grad.any()) for p in network.parameters()]))
+    trainer(precision=precision).fit(engine, tnl.SequenceDataModule(series([9, 2, 4]), lanes=2, chunk=3))
+    assert all(reached[0]) and all(map(all, (each[1:] for each in reached)))
+
+
+def test_a_carry_can_be_pickled_for_another_process():
+    first, second = tnl.SequenceDataModule(val=series([4, 1, 2]), lanes=2, chunk=2).val_dataloader()
+    carry = tnl.Carry(tnl.Recurrent(DeclaredStart()))
+    carry(first)
+    assert torch.equal(pickle.loads(pickle.dumps(carry))(second), carry(second))
