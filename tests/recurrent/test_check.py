@@ -8,7 +8,18 @@ import torch
 from torch import nn
 
 import tn_lightning as tnl
-from tests.recurrent.zoo import NOISY, RIGHT, WRONG, AroundGRU, Attention, D, Wrapped, normalised, same_padded
+from tests.recurrent.zoo import (
+    NOISY,
+    RIGHT,
+    WRONG,
+    AroundGRU,
+    Attention,
+    D,
+    WithReset,
+    Wrapped,
+    normalised,
+    same_padded,
+)
 from tests.support import trainer, weights
 from tn_lightning.recurrent.check import Usage, check_network
 
@@ -95,6 +106,13 @@ def test_a_memory_shorter_than_what_a_chunk_sees_is_refused_if_a_sequence_outgro
     fit(Unbanded(), length=31)
     with pytest.raises(ValueError, match="in a long sequence"):
         fit(Unbanded(), length=50)
+
+
+@pytest.mark.parametrize("length", [3, 40])
+def test_a_dilated_layer_that_misses_reset_is_refused(length):
+    network = WithReset(tnl.CausalConv(D, D, 2, dilation=16), lambda layer, x, state, _: layer(x, state))
+    with pytest.raises(ValueError, match="crosses a reset"):
+        fit(network, length=length)
 
 
 def test_a_chaotic_network_is_not_blamed_for_its_rounding():

@@ -147,8 +147,10 @@ def _first_fault(trial: Trial, usage: Usage) -> str | None:
     refills = usage.refills and (usage.carries or network.takes_reset)
     if refills and (fault := _refill_fault(trial, grid, whole, noise, cuts)):
         return fault
-    if usage.longest > _STEPS:
-        with suppress(Exception):  # It may take no more steps in one call than a chunk has.
+    with suppress(Exception):  # It may take no more steps in one call than a chunk has.
+        if refills and network.takes_reset and usage.longest and _crosses_from_afar(trial, usage.longest):
+            return _CROSSES_A_RESET
+        if usage.longest > _STEPS:
             return _late_fault(trial, min(usage.longest, _LONGEST), usage.carries)
     return None
 
@@ -173,6 +175,12 @@ def _refill_fault(
         unreset = trial.run(grid, reset=torch.zeros_like(reset))
         return _IGNORES_INITIAL_STATE if trial.differ(_rows(whole), _rows(unreset)) else None
     return None
+
+
+def _crosses_from_afar(trial: Trial, longest: int) -> bool:
+    """Run a long lane of sequences, for a layer that reaches back over a reset by many steps only."""
+    step, length = torch.arange(_LONGEST // 2)[:, None], min(longest, _LONGEST // 4)
+    return _leaks(trial, 7 * step, step < length, reset=step % length == 0)
 
 
 def _late_fault(trial: Trial, steps: int, carries: bool) -> str | None:
