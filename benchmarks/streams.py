@@ -13,14 +13,13 @@ from torch import Tensor, nn
 
 import tn_lightning as tnl
 from benchmarks.harness import duration, machine, race, table
-from tn_lightning.recurrent.streams import Streams
 
 SHAPES = [(16, 64, 1, 1), (64, 256, 2, 1), (16, 64, 1, 64), (64, 256, 2, 64)]
 Step = Callable[[], object]
 
 
 def fed(network: nn.Module, input: Tensor) -> Step:
-    streams, inputs = Streams(network), dict(enumerate(input.unbind(1)))
+    streams, inputs = tnl.Streams(network), dict(enumerate(input.unbind(1)))
     streams.feed(inputs)
     return lambda: streams.feed(inputs)
 
@@ -79,7 +78,7 @@ def one_step() -> Iterator[list[str]]:
 def many_streams() -> Iterator[list[str]]:
     network = tnl.LSTM(16, 64).eval()
     for count in (100, 1000, 10_000, 100_000):
-        streams, inputs = Streams(network), dict(enumerate(torch.randn(count, 1, 16)))
+        streams, inputs = tnl.Streams(network), dict(enumerate(torch.randn(count, 1, 16)))
         streams.feed(inputs)
         some = {key: inputs[key] for key in torch.randperm(count)[:64].tolist()}
         times = race(

@@ -71,4 +71,5 @@ from .recurrent.layers import scan as scan
 from .recurrent.lstm import LSTMBackend as LSTMBackend
 from .recurrent.splitting import SplitInTime as SplitInTime
 from .recurrent.state import RecurrentState as RecurrentState
+from .recurrent.streams import Streams as Streams
 from .runs.trained import load as load

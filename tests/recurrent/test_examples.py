@@ -6,7 +6,6 @@ import torch
 
 import tn_lightning as tnl
 from tests.support import SYMBOLS, documents, trainer
-from tn_lightning.recurrent.streams import Streams
 
 
 def example(name):
@@ -31,7 +30,7 @@ def test_a_sliding_memory_gives_each_document_what_the_model_gives_it_whole():
     torch.testing.assert_close(
         trainer().predict(tnl.TBPTTEngine(network), data), expected, atol=1e-4, rtol=1e-4
     )
-    fed = Streams(network, chunk=3).feed({number: each["input"] for number, each in enumerate(samples)})
+    fed = tnl.Streams(network, chunk=3).feed({number: each["input"] for number, each in enumerate(samples)})
     torch.testing.assert_close(list(fed.values()), expected, atol=1e-4, rtol=1e-4)
 
 

@@ -14,7 +14,6 @@ import tn_lightning as tnl
 from tests.recurrent.zoo import RIGHT, WRONG, AroundGRU, D, Wrapped, alone
 from tests.support import Tagger
 from tn_lightning._internal.tree import tensors
-from tn_lightning.recurrent.streams import Streams
 
 # A stream never takes over another's lane, so these two are right here without `initial_state`.
 NETWORKS = RIGHT | {name: WRONG[name][0] for name in ("learned start", "memory empty at None")}
@@ -31,7 +30,7 @@ def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(na
     choose, network = random.Random(name), NETWORKS[name]()
     reference = copy.deepcopy(network).eval()
     training = network.train(name in ("LSTM with dropout", "batch norm")).training
-    streams, histories, keys = Streams(network, lanes=3, chunk=4), {}, []
+    streams, histories, keys = tnl.Streams(network, lanes=3, chunk=4), {}, []
     tolerance = {"atol": 5e-3 if name == "log space" else 2e-5, "rtol": 1e-5}
     for _ in range(70):
         action = choose.choice(["feed", "feed", "again", "again", "end", "load", "rollout", "fail"])
@@ -51,7 +50,7 @@ def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(na
             ended = [key for key in keys if histories.pop(key, None) is not None]
             streams.end(*ended)
         elif action == "load":
-            saved, streams = through_a_file(streams), Streams(copy.deepcopy(network), lanes=3, chunk=4)
+            saved, streams = through_a_file(streams), tnl.Streams(copy.deepcopy(network), lanes=3, chunk=4)
             streams.load_state_dict(saved)
         elif action == "rollout":
             inputs = {key: torch.randn(1, D) for key in keys}
@@ -69,7 +68,7 @@ def test_joins_feeds_ends_saves_and_loads_give_each_stream_what_it_gets_alone(na
 def test_whole_histories_leave_each_final_state_and_no_call_is_large():
     network, sizes = nn.LSTM(D, 5, 2), []
     histories = {number: torch.randn(length, D) for number, length in enumerate([700, 1, 33, 700, 90, 0])}
-    streams = Streams(network, lanes=2, chunk=16, check=False)
+    streams = tnl.Streams(network, lanes=2, chunk=16, check=False)
     with network.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].shape[:2].numel())):
         assert streams.advance(histories) is None
     assert max(sizes) == 32 and streams.state(5) is None
@@ -81,7 +80,7 @@ def test_whole_histories_leave_each_final_state_and_no_call_is_large():
 @pytest.mark.parametrize("name", ["complex", "tnl.LSTM"])
 def test_a_call_that_fails_half_way_moves_no_stream(name):
     network = RIGHT[name]().eval()
-    streams, input = Streams(network, chunk=2), torch.randn(8, D)
+    streams, input = tnl.Streams(network, chunk=2), torch.randn(8, D)
     streams.feed({"a": input[:2], "b": input[:2]})
 
     def fail(_, arguments, result):
@@ -98,7 +97,7 @@ def test_a_call_that_fails_half_way_moves_no_stream(name):
 @pytest.mark.parametrize("name", ["GRU", "tnl.LSTM", "masked attention"])
 def test_nan_stays_in_its_stream(name):
     network, input = RIGHT[name](), torch.randn(6, D)
-    streams, expected = Streams(network), alone(network, input)[0]
+    streams, expected = tnl.Streams(network), alone(network, input)[0]
     first = streams.feed({"sick": torch.full((3, D), torch.nan), "well": input[:3]})
     streams.end("sick")
     second = streams.feed({"sick": input, "well": input[3:]})
@@ -115,7 +114,7 @@ def test_memory_follows_the_live_streams():
         ), tracemalloc.get_traced_memory()[0]
 
     network, step = nn.GRU(D, 16), torch.ones(1, D)
-    streams = Streams(network)
+    streams = tnl.Streams(network)
     streams.feed({"stays": step})
     before = held()[0]
     tracemalloc.start()
@@ -134,7 +133,9 @@ def test_memory_follows_the_live_streams():
 
 def test_tokens_as_lists_and_arrays_through_an_engine():
     network = Tagger(dropout=0.5)
-    outputs = Streams(tnl.TBPTTEngine(network)).feed({"list": [1, 2], "array": np.array([1, 2], np.uint8)})
+    outputs = tnl.Streams(tnl.TBPTTEngine(network)).feed(
+        {"list": [1, 2], "array": np.array([1, 2], np.uint8)}
+    )
     expected = alone(network.eval(), torch.tensor([1, 2]))[0]
     torch.testing.assert_close(outputs, {"list": expected, "array": expected})
     assert not outputs["list"].requires_grad
@@ -146,7 +147,7 @@ def test_mappings_in_and_out():
         return {"value": output, "penalty": output.mean()}, state
 
     network, x, scale = Wrapped(nn.GRU(D, D), run), torch.randn(5, D), torch.rand(5)
-    streams = Streams(network, chunk=2)
+    streams = tnl.Streams(network, chunk=2)
     outputs = streams.feed({1: {"x": x, "scale": scale}, 2: {"scale": scale[:3].numpy(), "x": x[:3]}})
     expected = network.layer(x * scale[:, None])[0]
     torch.testing.assert_close([outputs[1]["value"], outputs[2]["value"]], [expected, expected[:3]])
@@ -161,7 +162,7 @@ def test_mappings_in_and_out():
 @pytest.mark.parametrize("name", ["state space", "complex", "masked attention"])
 def test_the_same_streams_step_by_step(name):
     network, input = RIGHT[name]().eval(), torch.randn(2, 12, D)
-    streams = Streams(network)
+    streams = tnl.Streams(network)
     steps = [streams.feed({"a": a, "b": b}) for a, b in input.unsqueeze(2).unbind(1)]
     for key, own in zip("ab", input, strict=True):
         output, state = alone(network, own)
@@ -171,7 +172,7 @@ def test_the_same_streams_step_by_step(name):
 
 def test_inference_mode_may_come_and_go():
     network, input = nn.GRU(D, D), torch.randn(3, D)
-    streams = Streams(network)
+    streams = tnl.Streams(network)
     with torch.inference_mode():
         streams.feed({1: input[:1], 2: input[:2]})
     streams.feed({1: input[1:2], 3: input})
@@ -183,14 +184,14 @@ def test_inference_mode_may_come_and_go():
 )
 def test_a_wrong_network_is_refused_on_its_first_step(name):
     build, message = WRONG[name]
-    streams = Streams(build())
+    streams = tnl.Streams(build())
     with pytest.raises(ValueError, match=message):
         streams.feed({"a": torch.zeros(1, D)})
     assert not len(streams)
 
 
 def test_bad_input_is_named():
-    streams, step = Streams(nn.GRU(D, D)), torch.ones(1, D)
+    streams, step = tnl.Streams(nn.GRU(D, D)), torch.ones(1, D)
     streams.feed({"a": step})
     for call, kind, message in [
         (lambda: streams.feed(step), TypeError, "by stream"),
@@ -220,7 +221,7 @@ def test_bad_input_is_named():
 
 
 def test_saved_streams_are_refused_for_another_network():
-    streams = Streams(nn.GRU(D, D))
+    streams = tnl.Streams(nn.GRU(D, D))
     streams.feed({np.int64(3): torch.ones(2, D)})
     saved = through_a_file(streams)
     for network, options, changes, message in [
@@ -229,22 +230,22 @@ def test_saved_streams_are_refused_for_another_network():
         (nn.LSTM(D, D), {"strict": False}, {}, "another network, whose state"),
         (streams.network, {}, {"format": 2}, "upgrade"),
     ]:
-        other = Streams(network)
+        other = tnl.Streams(network)
         other.feed({"own": torch.ones(1, D)})
         with pytest.raises(ValueError, match=message):
             other.load_state_dict(saved | changes, **options)
         assert list(other) == ["own"]
     with pytest.raises(ValueError, match="no saved streams"):
         streams.load_state_dict(streams.network.state_dict())
-    tuned = Streams(AroundGRU())
+    tuned = tnl.Streams(AroundGRU())
     tuned.load_state_dict(saved, strict=False)
     assert torch.equal(tuned.state(3), streams.state(3))
-    streams.load_state_dict(through_a_file(Streams(streams.network)))
+    streams.load_state_dict(through_a_file(tnl.Streams(streams.network)))
     assert not len(streams)
 
 
 def test_a_key_that_would_not_load_is_refused_when_saving():
-    streams = Streams(nn.GRU(D, D))
+    streams = tnl.Streams(nn.GRU(D, D))
     streams.feed({uuid.UUID(int=1): torch.ones(1, D)})
     with pytest.raises(TypeError, match="of type UUID"):
         streams.state_dict()

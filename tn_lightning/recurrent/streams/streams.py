@@ -33,7 +33,7 @@ class Streams:
         check: Whether to try, on the first input, that the network keeps streams apart and carries its state.
 
     Example:
-        >>> streams = Streams(nn.GRU(2, 4))
+        >>> streams = tnl.Streams(nn.GRU(2, 4))
         >>> outputs = streams.feed({"pump-7": torch.ones(3, 2), "pump-9": torch.ones(1, 2)})
         >>> outputs["pump-7"].shape
         torch.Size([3, 4])
