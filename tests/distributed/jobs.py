@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.callbacks import BasePredictionWriter
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, random_split
 from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.wrappers import ClasswiseWrapper
 
@@ -151,6 +151,16 @@ def refusal(**options):
         return str(error)
 
 
+def split_apart(**options):
+    """Each process draws its own split."""
+    generator = torch.Generator().manual_seed(torch.distributed.get_rank())
+    parts = random_split(tnl.TensorDataset(points(20)), [10, 10], generator)
+    try:
+        trainer(strategy=ddp(), **options).fit(EXPERIMENTS["classifier"]()[0], *map(DataLoader, parts))
+    except ValueError as error:
+        return str(error)
+
+
 def plain_loader_resumes(**options):
     def attempt(path=None, *callbacks):
         lightning.seed_everything(0, verbose=False)
@@ -190,7 +200,7 @@ def everything(**options):
     loader = DataLoader(data.val)
     results["plain resume"], results["indices"] = plain_loader_resumes(**options), written_indices(**options)
     results["plain loader"] = trainer(strategy=ddp(), **options).validate(engine, loader, verbose=False)
-    results["refusal"] = refusal(**options)
+    results["refusal"], results["split apart"] = refusal(**options), split_apart(**options)
     torch.save(results, f"rank-{torch.distributed.get_rank()}.pt")
 
 

@@ -83,6 +83,10 @@ def test_all_processes_refuse_a_network_that_one_has_checked(two):
     assert two[1][0]["refusal"] == two[1][1]["refusal"] and "looks ahead" in two[1][1]["refusal"]
 
 
+def test_plain_loaders_over_splits_that_differ_between_processes_are_refused(two):
+    assert all("another split than the first process's" in rank["split apart"] for rank in two[1])
+
+
 def test_a_plain_loader_resumes_inside_an_epoch(two):
     assert [rank["plain resume"] for rank in two[1]] == [[True, True]] * 2
 

@@ -170,6 +170,23 @@ def test_a_fused_optimizer_under_a_loss_scaler_logs_and_fires_as_an_unfused_one(
     torch.testing.assert_close(*results, rtol=1e-2, atol=0)
 
 
+@pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("several", [False, True])
+def test_a_fused_optimizer_is_clipped_like_a_plain_one_in_mixed_precision(precision, several):
+    results = []
+    for fused in (False, True):
+        torch.manual_seed(0)
+        make = partial(SGD, lr=1.0, fused=fused)
+        factory = (lambda given, make=make: [make(given[:2]), make(given[2:])]) if several else make
+        engine = tnl.OptimEngine(two_layers(), cross_entropy, factory)
+        scaler = torch.amp.GradScaler("cpu", init_scale=256.0) if precision == "16-mixed" else None
+        trainer(plugins=[MixedPrecision(precision, "cpu", scaler)], gradient_clip_val=0.05).fit(
+            engine, data(12)
+        )
+        results.append(weights(engine))
+    torch.testing.assert_close(*results, rtol=0, atol=1e-4)
+
+
 def test_a_compiled_submodule_s_checkpoint_fits_the_plain_network_and_back():
     def build(*compiled):
         network = nn.Sequential(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5)), nn.Linear(5, 3))

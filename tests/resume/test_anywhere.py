@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback, callbacks
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset, random_split
 
 import tn_lightning as tnl
 from tests.resume.support import ONE_CYCLE, PLATEAU, SaveEverywhere, classifier, jitter, outcome, tagger
@@ -188,12 +188,41 @@ def test_lightning_s_callbacks_resume_as_if_unbroken(kind, callback):
         return weights(running.lightning_module), rates, running.global_step
 
     paths = []
-    prepare = saving_in_hooks(paths, ["on_start_epoch", "on_update", "on_end_epoch"], lambda s: s.t % 3 != 2)
+    events = ["on_start_epoch", "on_forward", "on_update", "on_end_epoch"]
+    prepare = saving_in_hooks(paths, events, lambda s: s.t % 3 != 2 if s.training else s.t == 0)
     saver = callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
     whole = result(fit(build, callback(), saver, prepare=prepare, max_epochs=3))
     for path in [*paths, *Path().glob("epoch=*")]:
         resumed = result(fit(build, callback(), path=path, max_epochs=3))
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0, msg=lambda m, p=path: f"{p}: {m}")
+
+
+class RandomlySplit(lightning.LightningDataModule):
+    def __init__(self, seed=None):
+        super().__init__()
+        self.seed, self.whole = seed, TensorDataset(torch.arange(160.0).view(40, 4), torch.arange(40) % 3)
+
+    def setup(self, stage):
+        generator = None if self.seed is None else torch.Generator().manual_seed(self.seed)
+        self.parts = random_split(self.whole, [30, 10], generator)
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], 10)
+
+    def test_dataloader(self):
+        return DataLoader(self.parts[1], 10)
+
+
+def test_plain_loaders_are_not_tested_on_samples_that_were_trained_on():
+    engine, running = tnl.SGDEngine(nn.Linear(4, 3), cross_entropy, lr=0), trainer(max_epochs=1)
+    running.fit(engine, RandomlySplit(seed=0))
+    running.save_checkpoint("split.ckpt")
+    elsewhere = DataLoader(tnl.TensorDataset(points(9)).split({"a": 4, "b": 5})["a"])
+    assert running.test(engine, elsewhere, verbose=False)
+    for path in (None, "split.ckpt"):
+        assert trainer().test(engine, RandomlySplit(seed=0), path, verbose=False)
+        with pytest.raises(ValueError, match=r"another split.*were in the training part"):
+            trainer().test(engine, RandomlySplit(), path)
 
 
 @pytest.mark.parametrize("steps", [4, 5])

@@ -74,6 +74,11 @@ def check_splits(
             )
 
 
+def of_same_source(trained_on: Sequence[Fingerprint], now: Sequence[Fingerprint]) -> list[Fingerprint]:
+    """Return those of the splits at hand that divide a source which was trained on."""
+    return [split for split in now if any(_same_source(known, split) for known in trained_on)]
+
+
 def _difference(trained_on: Sequence[Fingerprint], split: Fingerprint) -> str | None:
     related = [known for known in trained_on if _same_source(known, split)]
     if not related:

@@ -22,7 +22,7 @@ class CombinedOptimizer(Optimizer):
                 "Several optimizers step on one loss only if no parameter is in two of them, and none is "
                 "L-BFGS. Give each its own parameters, or write a training_step under manual optimization."
             )
-        first = optimizers[0].defaults
+        first = {key: value for key, value in optimizers[0].defaults.items() if key != "fused"}  # It is not.
         super().__init__(
             parameters, {key: first[key] for key in first if all(key in group for group in groups)}
         )

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, strategies
+from lightning.pytorch.plugins import MixedPrecision, Precision
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
@@ -230,8 +232,21 @@ class Engine(HostCopyModule):
 
         return torch.autograd.graph.register_multi_grad_hook(outputs, arrived)
 
-    def configure_gradient_clipping(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
-        super().configure_gradient_clipping(optimizer, *args, **kwargs)
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        precision = self.trainer.precision_plugin
+        if gradient_clip_val and optimizer.defaults.get("fused") and isinstance(precision, MixedPrecision):
+            # Lightning refuses this, since such an optimizer would unscale the gradients only in its step.
+            if precision.scaler is not None:
+                precision.scaler.unscale_(optimizer)
+            algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
+            Precision.clip_gradients(precision, optimizer, gradient_clip_val, algorithm)
+        else:
+            super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         self.lifecycle.training.before_update()  # No hook comes between this one and the optimizer's step.
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor | None:

@@ -37,7 +37,8 @@ class Evaluation(Callback):
             stage.state.optimizer = trainer.optimizers[0] if fitting else None
         if not trainer.predicting:
             loaders = [stage.loader for stage in stages]
-            self.splits.check(loaders)
+            if not fitting:  # That has compared its validation sets at its start.
+                self.splits.check(loaders)
             self._unpadded.enter_context(unpadded(trainer, loaders))
         if not fitting:
             self.hooks.on_start.fire(stages[0].state)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import WeightAveraging
 from torch.optim import Optimizer
 
 from .._internal import lightning, rng
@@ -112,7 +111,7 @@ class Lifecycle(Callback):
         self._lifted.close()
         self.stages.clear()  # The Tuner may have run.
         stage, training = self.stages.train, self.training
-        self.splits.start_training(stage.loader, self.stages.loaders("val").values())
+        self.splits.start_training(stage.loader, self.stages.loaders("val").values(), trainer.world_size)
         training.start()
         if self._resumption is not None:
             self._resumption.restore(training)
@@ -283,9 +282,7 @@ class Lifecycle(Callback):
             self._lifted.close()
 
     def on_validation_batch_end(self, *_: object, **__: object) -> None:
-        # WeightAveraging has swapped the weights, and would save them the wrong way round.
-        if not any(isinstance(each, WeightAveraging) for each in self.trainer.callbacks):
-            self.signals.deliver(together=False)
+        self.signals.deliver(together=False)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
@@ -307,6 +304,14 @@ class Epilogue(Callback):
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         self.lifecycle = lifecycle
+        self._validating = False
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # WeightAveraging swaps the weights for their average while it validates, and saves them so.
+        if self._validating and (average := checkpoint.get("current_model_state")) is not None:
+            checkpoint.update(current_model_state=checkpoint["state_dict"], state_dict=average)
 
     def on_fit_start(self, *_: object) -> None:
         self.lifecycle.after_fit_start()
@@ -325,6 +330,12 @@ class Epilogue(Callback):
 
     def on_train_batch_end(self, *_: object, **__: object) -> None:
         self.lifecycle.between_batches()
+
+    def on_validation_epoch_start(self, *_: object) -> None:
+        self._validating = True
+
+    def on_validation_epoch_end(self, *_: object) -> None:
+        self._validating = False
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:

@@ -1,9 +1,13 @@
-"""Keeping a loaded model from being scored on a part of another split than it was trained on."""
+"""Keeping a model from being scored on a part of another split than it was trained on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
-from .._internal.splits import Fingerprint, HasSplits, check_splits, record_splits
+from torch.utils.data import Dataset, IterableDataset
+
+from .._internal.distributed import all_gather
+from .._internal.splits import Fingerprint, HasSplits, check_splits, of_same_source, record_splits
+from ..data import as_dataset
 
 _KEY = "tn_lightning_splits"
 
@@ -23,16 +27,23 @@ class SplitRecord:
         """Prepare for a `fit`, which is free to train loaded weights on any data unless it resumes."""
         self._loaded, self._trained = [], []
 
-    def start_training(self, train: Any, validation: Iterable[Any]) -> None:
+    def start_training(self, train: Any, validation: Iterable[Any], world_size: int) -> None:
         """Note the splits behind a run's loaders; a resumed run must have those of its checkpoint."""
         fingerprints, held_out = _fingerprints([train]), _fingerprints(validation)
         check_splits(self._loaded, fingerprints + held_out)
         self._loaded, self._trained = [], record_splits(fingerprints, held_out)
+        processes = all_gather((self._trained, held_out), world_size)
+        first = processes[0][0]
+        for _, theirs in processes[1:]:
+            check_splits(first, of_same_source(first, theirs), whose="the first process's")
 
     def check(self, loaders: Iterable[Any]) -> None:
-        """Refuse loaders over a part of another split than that of the loaded checkpoint."""
+        """Refuse loaders over a part of another split than the loaded checkpoint's or the last `fit`'s."""
         if self._loaded:
             check_splits(self._loaded, _fingerprints(loaders))
+        elif self._trained:  # No file can have changed since, so another source is other data.
+            parts = of_same_source(self._trained, _fingerprints(loaders))
+            check_splits(self._trained, parts, whose="the one that was trained on")
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Add the record to a checkpoint."""
@@ -44,5 +55,15 @@ class SplitRecord:
 
 
 def _fingerprints(loaders: Iterable[Any]) -> list[Fingerprint]:
-    sources = [each if isinstance(each, HasSplits) else getattr(each, "dataset", None) for each in loaders]
-    return [split for each in sources if isinstance(each, HasSplits) for split in each.split_fingerprints()]
+    found: list[Fingerprint] = []
+    for loader in loaders:
+        source = loader if isinstance(loader, HasSplits) else getattr(loader, "dataset", None)
+        if (
+            isinstance(source, Dataset)
+            and isinstance(source, Sized)
+            and not isinstance(source, IterableDataset)
+        ):
+            source = as_dataset(source)
+        if isinstance(source, HasSplits):
+            found += source.split_fingerprints()
+    return found
