@@ -190,26 +190,37 @@ def released(kind):
 
 
 class Reading(nn.Module):
-    def __init__(self):
+    def __init__(self, layer=nn.GRU):
         super().__init__()
-        self.gru = nn.GRU(1, 1)
+        self.gru = layer(1, 1)
 
     def forward(self, input, state=None):
         return self.gru(input.float().cos()[..., None], state)
 
 
-def reading_engine(seen):
-    engine = tnl.TBPTTEngine(Reading(), lambda output, _: output.square().mean())
+class Resetting(Reading):
+    def __init__(self):
+        super().__init__(tnl.GRU)
+
+    def forward(self, input, state=None, reset=None):
+        return self.gru(input.float().cos()[..., None], state, reset=reset)
+
+
+def reading_engine(seen, network):
+    engine = tnl.TBPTTEngine(network(), lambda output, _: output.square().mean())
     engine.hooks.on_sample(lambda state: seen.append(state.sample.input[state.sequence_id >= 0].tolist()))
     return engine
 
 
+@pytest.mark.parametrize("network", [Reading, Resetting])
 @pytest.mark.parametrize("kind", ["stream", "labelled", "balanced"])
-def test_an_epoch_that_the_first_release_began_ends_as_it_would_have(kind):
+def test_an_epoch_that_the_first_release_began_ends_as_it_would_have(kind, network):
     path, expected = FIXTURES / f"{kind}.ckpt", torch.load(FIXTURES / "rest.pt")[kind]
     fit = trainer(max_epochs=2, callbacks=[SaveEachBatch()])
-    fit.fit(reading_engine(seen := []), released(kind), ckpt_path=path, weights_only=True)
+    fit.fit(reading_engine(seen := [], network), released(kind), ckpt_path=path, weights_only=True)
     assert list(filter(None, seen)) == expected
     again = f"{torch.load(path)['global_step'] + 1}.ckpt"
-    trainer(max_epochs=3).fit(reading_engine(later := []), released(kind), ckpt_path=again)
+    trainer(max_epochs=3).fit(reading_engine(later := [], network), released(kind), ckpt_path=again)
     assert later[: len(seen) - 1] == seen[1:], "a checkpoint from the rest of that epoch keeps its layout"
+    trainer(max_epochs=3).fit(reading_engine(last := [], network), released(kind), ckpt_path="end-1.ckpt")
+    assert last == later[len(seen) - 1 :], "and so does one from its end"

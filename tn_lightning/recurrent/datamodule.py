@@ -45,6 +45,7 @@ class SequenceDataModule(EpochDataModule):
         refill: "step" starts a sequence anywhere in a chunk, and "chunk" only at a chunk's start. "auto"
             takes "chunk" if the network's `forward` has no `reset`, except for long labelled sequences under
             an engine or a `Carry`: those end with a chunk, so that the label's gradient reaches far.
+            It also keeps "chunk" in a resumed run that began so.
 
     Example:
         >>> sequences = [{"input": [1, 2, 3]}, {"input": [4]}, {"input": [5]}]
@@ -112,21 +113,16 @@ class SequenceDataModule(EpochDataModule):
         )
 
     def _new_loader(self, source: SequenceSource) -> ChunkLoader:
-        cut = (
-            bool(self.stream)
-            if source.stage == "train"
-            else self.stream == "always" and source.stage != "predict"
-        )
+        always = self.stream == "always" and source.stage != "predict"
+        cut = bool(self.stream) if source.stage == "train" else always
         mid_chunk, align_labels = self.refill != "chunk", False
         if self.refill == "auto" and self.trainer is not None:
             # An engine names its network; in another module it is the module itself or a child.
             module: Any = self.trainer.lightning_module
-            mid_chunk = any(
-                map(
-                    takes_reset,
-                    [module.network] if hasattr(module, "network") else [module, *module.children()],
-                )
-            )
+            networks = [module.network] if hasattr(module, "network") else [module, *module.children()]
+            # Any network can go on as a run that refilled by chunks, whose epochs then keep their length.
+            began_by_chunks = self.resumed_from and self.resumed_from.layout.get("refill") == "chunk"
+            mid_chunk = any(map(takes_reset, networks)) and not began_by_chunks
             # These clear a lane inside a chunk for any network. Other code may look at the first step alone.
             align_labels = isinstance(module, Engine) or any(
                 isinstance(each, Carry) for each in vars(module).values()

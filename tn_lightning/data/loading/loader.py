@@ -183,7 +183,7 @@ class EpochLoader(ABC):
     def bookmark(self, epoch: int, batch: int) -> Bookmark:
         """Return what this process needs to go on with batch number `batch` of an epoch."""
         saved = {"format": FORMAT, "seed": self.module.seed, "stack": self.source.stack()}
-        if batch and self.source.begun:
+        if self.source.begun:
             begun, layout = self.source.begun
             saved |= {"format": begun.format, "epoch's stack": begun.stack, "layout": layout}
         return saved

@@ -33,6 +33,11 @@ class Resume:
     claimed: bool = False
     passed: bool = False
 
+    @property
+    def layout(self) -> Mapping[str, Any]:
+        """The settings of the latest training loader; see `EpochLoader.layout`."""
+        return self.bookmarks[0].get("layout", {}) if self.bookmarks else {}
+
     def start(self, trainer: Trainer | None, sized: bool) -> Position:
         """Return where the claimed pass starts. Lightning's counters rule, since it goes on from them."""
         position = self.position or (0, 0)
