@@ -86,6 +86,21 @@ def test_a_stream_with_a_state_is_not_walked_to_its_position(stream, module):
     assert 10 <= given.reads <= 14, "the rest, and the batch that Lightning fetches before an engine seeks"
 
 
+@pytest.mark.parametrize("module", [engine, Noting])
+def test_a_stream_without_a_state_is_walked_to_its_position_once(module):
+    reads = []
+
+    class Counted(Buffered):
+        def __iter__(self):
+            return (reads.append(each) or each for each in super().__iter__())
+
+    trainer(max_steps=20, callbacks=[SaveEachBatch()]).fit(
+        module(), tnl.DataModule(Buffered(90), batch_size=4)
+    )
+    trainer().fit(module(), tnl.DataModule(Counted(90), batch_size=4), ckpt_path="20.ckpt")
+    assert 90 <= len(reads) <= 94
+
+
 def test_a_plain_module_resumes_from_its_last_validation_and_then_again():
     class SaveAfterValidation(SaveEachBatch):
         def on_validation_end(self, trainer, _):

@@ -102,7 +102,7 @@ class EpochLoader(ABC):
 
     def attach(self, trainer: Trainer) -> None:
         """Learn the Trainer, which a loader that was passed without its data module does not know."""
-        self.module.trainer = trainer
+        self.module.trainer, self.source.attached = trainer, True
         self.module.compare_processes(self.source)
 
     def meet_processes(self) -> None:  # noqa: B027

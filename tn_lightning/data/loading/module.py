@@ -171,8 +171,9 @@ class EpochDataModule(LightningDataModule):
         for source in self._all_sources("train"):
             if (resume := self.resumed_from) is None or resume.passed:
                 position = (loader := self._new_loader(source)).position()
-                resume = Resume(position, loader.bookmarks(*position))
+                resume = Resume(position, loader.bookmarks(*position), source.attached)
             state |= {"stack": source.first_stack, "position": resume.position, "bookmarks": resume.bookmarks}
+            state["seeks"] = resume.seeks
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -198,7 +199,9 @@ class EpochDataModule(LightningDataModule):
             for source in self._all_sources("train") if "stack" in state_dict else ():
                 source.adopt(state_dict["stack"])
             self._earlier_splits = state_dict["splits"]
-            self.resumed_from = Resume(state_dict["position"], state_dict["bookmarks"])
+            self.resumed_from = Resume(
+                state_dict["position"], state_dict["bookmarks"], state_dict.get("seeks", False)
+            )
 
     def teardown(self, stage: str) -> None:
         """End the passes that the Trainer left unfinished, and their workers."""

@@ -24,12 +24,14 @@ class Resume:
     Attributes:
         position: None in format 1.
         bookmarks: Those of the processes.
+        seeks: Whether the saved run was an engine's, which calls `seek` once Lightning has opened a pass.
         claimed: Whether the Trainer has opened the pass that goes on from there.
         passed: Whether training has gone on since.
     """
 
     position: Position | None
     bookmarks: Sequence[Bookmark]
+    seeks: bool = False
     claimed: bool = False
     passed: bool = False
 
@@ -41,6 +43,8 @@ class Resume:
     def start(self, trainer: Trainer | None, sized: bool) -> Position:
         """Return where the claimed pass starts. Lightning's counters rule, since it goes on from them."""
         position = self.position or (0, 0)
+        if trainer and self.seeks:  # The pass is dropped, so an iterator need not skip to the position yet.
+            return position[0], 0
         # Without a length, the first batch is fetched before the counters are final.
         if trainer is None or (self.position and not sized):
             return position

@@ -37,6 +37,7 @@ class Source:
         size: The number of samples that a map-style dataset had when it was given.
         first_stack: What `stack` returned then.
         agreed: Whether it has been compared with the other processes'.
+        attached: Whether an engine has attached a loader of it.
         passes: The number of passes that were made without a Trainer.
         main_pass: Holds the pass that training follows, as long as that exists.
         begun: The epoch of that pass, and the layout of its loader.
@@ -46,7 +47,7 @@ class Source:
     def __init__(self, stage: str, given: Any, dataset: Dataset | None, size: int | None) -> None:
         self.stage, self.given, self.dataset, self.size = stage, given, dataset, size
         self.first_stack = self.stack()
-        self.agreed = False
+        self.agreed = self.attached = False
         self.passes = 0
         self.main_pass = Closables()
         self.begun: tuple[Epoch, dict[str, Any]] | None = None
