@@ -50,6 +50,26 @@ def test_balance_draws_anew_in_epochs_of_one_length_and_measures_each_sequence_o
     assert reads.total() <= 20 * 200 + 200 + 1
 
 
+@pytest.mark.parametrize("long", [12, 200])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda whole: whole.balance(labels=np.arange(400) < 5, size=20, seed=0),
+        lambda whole: whole.shuffle(seed=0, size=10).transform(dict) + numbered([2]),
+    ],
+    ids=["balance", "shuffle"],
+)
+def test_a_long_sequence_that_is_rarely_drawn_comes_too(draw, long):
+    dataset = draw(tnl.TableDataset(numbered([long if index == 300 else 2 for index in range(400)])))
+    loader = tnl.SequenceDataModule(dataset, lanes=4, chunk=4, seed=0).train_dataloader()
+    assert any(300_000 + long - 1 in flat(loader) for _ in range(400))
+
+
+def test_a_sequence_that_no_draw_can_pick_takes_no_room():
+    dataset = tnl.TableDataset(numbered([2, 2, 100])).balance(weights=[1, 1, 0], size=2)
+    assert len(tnl.SequenceDataModule(dataset, lanes=1, chunk=4).train_dataloader()) == 1
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("kind", ["balanced", "stream"])
 def test_epochs_that_are_planned_anew_resume_as_unbroken(kind, workers):

@@ -9,8 +9,10 @@ from .._internal.rng import derive_seed
 from .dataset import Dataset, as_dataset
 from .request import Form, ReadRequest
 from .seeding import Seeding
-from .wrappers.base import IndexMap, WrapperDataset, is_traceable, maps_indices, only_picks, pinned
+from .wrappers.balance import BalanceDataset
+from .wrappers.base import IndexMap, Subset, WrapperDataset, is_traceable, maps_indices, only_picks, pinned
 from .wrappers.concat import ConcatDataset
+from .wrappers.sampling import ShuffleDataset
 from .wrappers.split import Part
 
 
@@ -70,6 +72,18 @@ def _origins(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
     if is_traceable(dataset) and (only_picks(dataset) or not maps_indices(dataset)):
         return _origins(dataset._below, dataset.map_indices(indices))
     return indices
+
+
+def drawable(dataset: Dataset) -> Dataset:
+    """Return a stack in which `balance` and `shuffle` give all the samples that any of their draws can."""
+    if isinstance(dataset, BalanceDataset):
+        return Subset(dataset._below, dataset.candidates())
+    if isinstance(dataset, ShuffleDataset):
+        return drawable(dataset._below)
+    picks = isinstance(dataset, WrapperDataset) and (
+        maps_indices(dataset) or type(dataset).size is not WrapperDataset.size
+    )
+    return dataset if picks else dataset._rewrap(drawable)
 
 
 def stack_state(dataset: Any) -> list[dict[str, Any]]:

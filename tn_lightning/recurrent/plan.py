@@ -79,9 +79,12 @@ class Planner:
         self.schedule = self._schedule(self._lengths, settings, None)
         # No trial depends on the run's seed, which a resume may bring only after the length has been read.
         trials = [first._replace(seed=0, number=number) for number in range(_TRIALS * first.redraw)]
-        self.chunks = max(
-            int(each.chunks[0]) for each in [self.schedule, *(self._drawn(trial)[0] for trial in trials)]
-        )
+        tried = [(self.schedule, self._draw, self._lengths), *map(self._drawn, trials)]
+        largest, _, lengths = max(tried, key=lambda each: each[0].chunks[0])
+        self.chunks = int(largest.chunks[0])
+        if (longest := source.longest(first)) > lengths.max():  # Leave room for it, or it would never come.
+            with_it = self._schedule(np.append(lengths, longest), settings, None)
+            self.chunks = max(self.chunks, int(with_it.chunks[0]))
         self._latest: tuple[Epoch, Plan] | None = None
 
     def layout(self) -> dict[str, int]:

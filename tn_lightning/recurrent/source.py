@@ -11,7 +11,7 @@ from ..data.dataset import as_dataset
 from ..data.loading.epoch import Epoch
 from ..data.loading.source import Source
 from ..data.loading.workers import prefetch
-from ..data.reader import EpochReader
+from ..data.reader import EpochReader, drawable
 from .sequence import Sequence, measure
 
 _SCANNED_TOGETHER = 64
@@ -84,6 +84,13 @@ class SequenceSource(Source):
             parts = prefetch(scan, firsts, num_workers=workers, describe=lambda first: describe(new[first]))
             self._note(draw.origins[new], np.concatenate(list(parts)))
         return self._lengths[self._measured.searchsorted(draw.origins)]
+
+    def longest(self, epoch: Epoch) -> int:
+        """Return the number of steps in the longest sequence that an epoch like this can draw."""
+        if self.dataset is None or not epoch.redraw:
+            return 0  # There are no draws.
+        candidates = drawable(epoch._replace(redraw=False).reader(self.dataset).dataset)
+        return int(self.lengths(self._draw(EpochReader(candidates, 0, 0, redraw=False))).max())
 
     def _note(self, origins: np.ndarray, lengths: np.ndarray) -> None:
         self._measured, order = np.unique(np.concatenate([self._measured, origins]), return_index=True)

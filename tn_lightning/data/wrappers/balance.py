@@ -103,6 +103,11 @@ class BalanceDataset(Drawn):
         generator.shuffle(drawn)
         return drawn
 
+    def candidates(self) -> np.ndarray:
+        """Return the indices in the wrapped dataset of the samples that a draw can pick."""
+        self._follow()
+        return np.flatnonzero(self._weights if self._kinds is None else self._weights[self._kinds])
+
     def for_epoch(self, seed: int) -> Self:
         return self._redrawn(lambda below: below, seed)
 
