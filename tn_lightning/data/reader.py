@@ -1,6 +1,7 @@
 """A dataset as one epoch sees it, and the state that a resume needs of it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .wrappers.base import IndexMap, Subset, WrapperDataset, is_traceable, maps_
 from .wrappers.concat import ConcatDataset
 from .wrappers.sampling import ShuffleDataset
 from .wrappers.split import Part
+from .wrappers.tracing import is_stored
 
 
 class EpochReader:
@@ -50,6 +52,20 @@ class EpochReader:
     def sample(self, index: int, position: int, *, lazy: bool = True) -> Any:
         """Return one sample. If `lazy`, its arrays may be unread views of the source's, not to be written."""
         return self._read([index], position, "views" if lazy else "samples")[0]
+
+    def views(self, indices: list[int]) -> list[Any]:
+        """Return `sample(index, index)` for each index, at less cost."""
+        array = np.array(indices, np.int64)
+        with Seeding(self._seed) as seeding:
+            request = ReadRequest(array, "views", seeding, array)
+            if self._is_stored:
+                return request.read(self.dataset)
+            # Code that is seeded once for a request must not depend on which samples are read together.
+            return [request.part(slice(row, row + 1)).read(self.dataset)[0] for row in range(len(array))]
+
+    @cached_property
+    def _is_stored(self) -> bool:
+        return is_stored(self.dataset)
 
     def origins(self, indices: np.ndarray) -> np.ndarray:
         """Return a number for each sample, which is the same wherever an epoch's draw has put that sample."""

@@ -1,14 +1,13 @@
 """Filling chunks from the sequences that a schedule has put into some lanes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from .chunk import Chunk
-from .schedule import Lane
-from .sequence import Form, Path, Sequence
+from .schedule import Lane, ranges
+from .sequence import Form, Load, Path, Sequence
 
 Arrays = dict[Path, np.ndarray]
 """A chunk's fields by path, each of shape (steps, lanes, ...)."""
@@ -19,61 +18,52 @@ _MASK, _RESET, _ID = ("mask",), ("reset",), ("sequence_id",)
 class Cutter:
     """Cuts chunks out of lanes. It loads a sequence when a lane reaches it, and holds it until it ends."""
 
-    def __init__(self, lanes: list[Lane], chunk: int, form: Form, load: Callable[[int], Sequence]) -> None:
-        self.lanes, self.chunk, self.form, self.load = lanes, chunk, form, load
-        self._ends = [lane.start + lane.length for lane in lanes]
-        self._last = [int(ends[-1]) for ends in self._ends]
-        self._tables = [np.stack(lane, axis=1) for lane in lanes]
-        self._held: dict[int, Sequence] = {}
+    def __init__(self, lanes: list[Lane], chunk: int, form: Form, load: Load) -> None:
+        self.chunk, self.form, self.load = chunk, form, load
+        self._pieces = pieces = Lane(*np.concatenate([np.empty((5, 0), np.int64), *lanes], axis=1))
+        self._column = np.repeat(np.arange(len(lanes)), [len(lane.start) for lane in lanes])
+        self._lane_ends = np.array([lane.start[-1] + lane.length[-1] for lane in lanes], np.int64)
+        # With the lanes end to end, one search finds the pieces of all.
+        self._offsets = np.arange(len(lanes)) * (self._lane_ends.max(initial=0) + chunk)
+        self._starts = pieces.start + self._offsets[self._column]
+        self._ends = self._starts + pieces.length
         # A cut sequence stands in several lanes, and is held until the last of them is through with it.
-        cut = np.concatenate([[], *(lane.sequence[lane.first + lane.unscored > 0] for lane in lanes)])
-        self._needed_until: dict[int, int] = {}
-        for lane, ends in zip(lanes, self._ends, strict=True) if len(cut) else ():
-            for piece in np.flatnonzero(np.isin(lane.sequence, cut)):
-                index = int(lane.sequence[piece])
-                self._needed_until[index] = max(int(ends[piece]), self._needed_until.get(index, 0))
+        self._needed_until = np.zeros(pieces.sequence.max(initial=0) + 1, np.int64)
+        np.maximum.at(self._needed_until, pieces.sequence, pieces.start + pieces.length)
+        self._held: dict[int, Sequence] = {}
 
     def cut(self, number: int) -> Arrays:
         """Return a chunk of the lanes that have not run out."""
-        begin, end = number * self.chunk, (number + 1) * self.chunk
-        arrays = idle(self.form, self.chunk, sum(last > begin for last in self._last))
-        held, self._held = self._held, {}
-        for column in range(arrays[_ID].shape[1]):
-            for start, length, index, first, unscored in self._pieces(column, begin, end):
-                sequence = held.get(index) or held.setdefault(index, self.load(index))
-                low, high = max(start, begin), min(start + length, end)
-                rows = slice(low - begin, high - begin)
-                _copy(sequence, slice(first + low - start, first + high - start), arrays, rows, column)
-                if low == start:
-                    arrays[_RESET][low - begin, column] = True
-                if low < start + unscored:
-                    arrays[_MASK][low - begin : min(start + unscored, end) - begin, column] = False
-                if start + length > end:
-                    self._held[index] = sequence
-        self._held |= {
-            index: held[index] for index, until in self._needed_until.items() if until > end and index in held
-        }
-        return arrays
-
-    def _pieces(self, column: int, begin: int, end: int) -> list[list[int]]:
-        """Return the fields of `Lane` for each of a lane's pieces between two steps."""
-        first, stop = (
-            self._ends[column].searchsorted(begin, "right"),
-            self.lanes[column].start.searchsorted(end),
+        begin, held = number * self.chunk, self._held
+        arrays = idle(self.form, self.chunk, int(np.count_nonzero(self._lane_ends > begin)))
+        found = ranges(
+            self._ends.searchsorted(self._offsets + begin, "right"),
+            self._starts.searchsorted(self._offsets + (begin + self.chunk)),
         )
-        return self._tables[column][first:stop].tolist()
+        start, length, indices, first, unscored = (field[found] for field in self._pieces)
+        start, columns = start - begin, self._column[found]
+        arrays[_RESET][start[start >= 0], columns[start >= 0]] = True
+        new = [index for index in dict.fromkeys(indices.tolist()) if index not in held]
+        held.update({sequence.index: sequence for sequence in self.load(new)})
 
-
-def _copy(sequence: Sequence, steps: slice, arrays: Arrays, rows: slice, column: int) -> None:
-    for path, field in sequence.steps.items():
-        arrays[path][rows, column] = field[steps]
-    arrays[_ID][rows, column] = sequence.index
-    if not sequence.label:
-        arrays[_MASK][rows, column] = True if sequence.mask is None else sequence.mask[steps]
-    elif steps.stop == sequence.length:
-        for path, field in sequence.label.items():
-            arrays[path][rows.stop - 1, column] = field
-        arrays[_MASK][rows.stop - 1, column] = sequence.mask is None or sequence.mask[steps.stop - 1]
+        # A piece fills the rows from `low` to `high`, and row r holds its sequence's step r + `shift`.
+        edges = np.minimum(np.maximum([start, start + unscored, start + length], 0), self.chunk)
+        table = np.vstack([indices, columns, first - start, edges]).T.tolist()
+        ids, mask = arrays[_ID], arrays[_MASK]
+        for index, column, shift, low, scored, high in table:
+            sequence, rows = held[index], (slice(low, high), column)
+            for path, field in sequence.steps.items():
+                arrays[path][rows] = field[low + shift : high + shift]
+            ids[rows] = index
+            if sequence.label:
+                scored = high - (high + shift == sequence.length)
+                for path, field in sequence.label.items():
+                    arrays[path][scored:high, column] = field
+            own = sequence.mask
+            mask[scored:high, column] = True if own is None else own[scored + shift : high + shift]
+        for index in set(indices[self._needed_until[indices] <= begin + self.chunk].tolist()):
+            del held[index]
+        return arrays
 
 
 def idle(form: Form, steps: int, lanes: int) -> Arrays:

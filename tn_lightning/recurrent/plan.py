@@ -5,7 +5,6 @@ shorter epoch is spread out over it, and the rare longer one is drawn again.
 """
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 from .._internal.rng import derive_seed
 from ..data.loading.epoch import Epoch
 from .schedule import Lane, Schedule
-from .sequence import Sequence
+from .sequence import Load, Sequence
 from .source import Draw, SequenceSource
 
 _TRIALS = 8
@@ -42,12 +41,12 @@ class Plan(NamedTuple):
     Attributes:
         lanes: Its lanes that have data.
         chunks: The number of chunks in which any of those has data.
-        load: Returns the checked sequence of an index.
+        load: Returns the checked sequences at some indices.
     """
 
     lanes: list[Lane]
     chunks: int
-    load: Callable[[int], Sequence]
+    load: Load
 
 
 class Planner:
@@ -118,10 +117,13 @@ class Planner:
         )
         unused = self._unused if fresh else {}
 
-        def load(index: int) -> Sequence:
-            sequence = unused.pop(index, None) or Sequence(draw.read(index), index)
-            sequence.check(self._first, self.form, lengths[index])
-            return sequence
+        def load(indices: list[int]) -> list[Sequence]:
+            wanted = [index for index in indices if index not in unused]
+            found = [unused.pop(index) for index in indices if index in unused]
+            found += map(Sequence, draw.read(wanted), wanted) if wanted else ()
+            for sequence in found:
+                sequence.check(self._first, self.form, lengths.item(sequence.index))
+            return found
 
         return Plan(lanes, int(schedule.chunks[rank]) + spare if lanes else 0, load)
 

@@ -116,14 +116,19 @@ class Schedule:
 
     def _lane(self, order: np.ndarray, sequence: np.ndarray, gaps: np.ndarray) -> Lane:
         size, count = self._blocks.size[order], self._blocks.pieces[order]
-        pieces = np.repeat(self._first_piece[order] - (count.cumsum() - count), count) + np.arange(
-            count.sum()
-        )
+        pieces = ranges(self._first_piece[order], self._first_piece[order] + count)
         idle = np.bincount((gaps * len(order)).astype(np.int64), minlength=len(order)) * self._chunk
         start = np.repeat((size + idle).cumsum() - size, count) + self._blocks.offset[pieces]
         return Lane(
             start, self._length[pieces], sequence[pieces], self._first[pieces], self._unscored[pieces]
         )
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Return the numbers of each `range(start, stop)`, end to end."""
+    counts = stops - starts
+    shifts = np.repeat(stops - counts.cumsum(), counts)
+    return shifts + np.arange(len(shifts))
 
 
 def _groups(keys: np.ndarray) -> list[np.ndarray]:

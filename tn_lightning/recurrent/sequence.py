@@ -1,7 +1,7 @@
 """One sample as a sequence, whose fields are sliced in time without being read whole."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ Path = tuple[str, ...]
 
 Form = dict[Path, tuple[tuple[int, ...], np.dtype]]
 """Each field's shape at one step, and its type in a chunk."""
+
+Load = Callable[[list[int]], list["Sequence"]]
 
 NO_PLACE_FOR_IT = (
     'which no chunk would hold. Put it into a mapping under "input" or "target", name it "mask" if it tells '
@@ -62,13 +64,12 @@ class Sequence:
             ) from error
         except (TypeError, ValueError, RuntimeError) as error:
             raise self.error(f"holds something other than numbers ({error}); encode it first") from error
-        shapes = {path: field.shape for path, field in self.steps.items()}
-        lengths = {shape[:1] for shape in shapes.values()}
+        lengths = {field.shape[:1] for field in self.steps.values()}
         if self.mask is not None:
-            shapes["mask",] = self.mask.shape
             lengths.add(self.mask.shape)
         if len(lengths) != 1 or () in lengths:
-            listed = ", ".join(f"{'.'.join(path)} {shape}" for path, shape in shapes.items())
+            timed = self.steps if self.mask is None else self.steps | {("mask",): self.mask}
+            listed = ", ".join(f"{'.'.join(path)} {field.shape}" for path, field in timed.items())
             raise self.error(
                 f"has the shapes {listed}, but time must be the first axis of each, and a mask's only one; "
                 'one value for the whole sequence goes under "label"'
@@ -133,7 +134,9 @@ def _as_mapping(sample: Any) -> Mapping[str, Any]:
 
 
 def _collect(value: Any, path: Path, fields: dict[Path, Any]) -> None:
-    if type(value) is np.ndarray or type(value) is Tensor or not isinstance(value, Mapping):
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":  # The usual case, spared all other checks.
+        fields[path] = value
+    elif type(value) is Tensor or not isinstance(value, Mapping):
         fields[path] = _array(value)
     else:
         for key, item in value.items():

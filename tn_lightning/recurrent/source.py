@@ -1,6 +1,7 @@
 """A dataset of sequences, and what has been found out about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +15,18 @@ from ..data.loading.workers import prefetch
 from ..data.reader import EpochReader, drawable
 from .sequence import Sequence, measure
 
-_SCANNED_TOGETHER = 64
+_SCANNED_TOGETHER = 32  # They are in memory at once, as are the sequences of so many lanes.
 
 
 class Draw(NamedTuple):
     """The sequences of one epoch.
 
     Attributes:
-        read: Returns the sample at an index.
+        read: Returns the samples at some indices.
         origins: For each index, a number that stands for the same sequence in every epoch.
     """
 
-    read: Callable[[int], Any]
+    read: Callable[[list[int]], Iterable[Any]]
     origins: np.ndarray
 
 
@@ -65,8 +66,8 @@ class SequenceSource(Source):
 
     def _draw(self, reader: EpochReader | None) -> Draw:
         if reader is None:
-            return Draw(self.given.__getitem__, np.arange(len(self.given)))
-        return Draw(lambda index: reader.sample(index, index), reader.origins(np.arange(len(reader))))
+            return Draw(partial(map, self.given.__getitem__), np.arange(len(self.given)))
+        return Draw(reader.views, reader.origins(np.arange(len(reader))))
 
     def lengths(self, draw: Draw) -> np.ndarray:
         """Return the number of steps in each sequence of a draw. Those that are new are read for it."""
@@ -74,9 +75,8 @@ class SequenceSource(Source):
         new = np.sort(indices[~np.isin(origins, self._measured, assume_unique=True)])
 
         def scan(first: int) -> list[int]:
-            return [
-                measure(draw.read(index), index) for index in new[first : first + _SCANNED_TOGETHER].tolist()
-            ]
+            indices = new[first : first + _SCANNED_TOGETHER].tolist()
+            return list(map(measure, draw.read(indices), indices))
 
         if len(new):
             workers = 0 if get_worker_info() else self._num_workers  # A worker cannot have its own.
@@ -103,7 +103,8 @@ class SequenceSource(Source):
                 f"SequenceDataModule: `{self.stage}` has no steps at all; check its source, or omit it."
             )
         index = int(np.argmax(lengths > 0))
-        return Sequence(draw.read(index), index)
+        (sample,) = draw.read([index])
+        return Sequence(sample, index)
 
     def __getstate__(self) -> object:
         return ByValue({**vars(self), "planners": {}})  # They refer back to it.

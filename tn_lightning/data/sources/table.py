@@ -120,6 +120,10 @@ class ListDataset(Dataset):
 
 
 def _in_new_containers(sample: Any) -> Any:
+    if isinstance(sample, ARRAYS):
+        return sample
+    if type(sample) is dict:  # The usual kind, at a third of the cost.
+        return {key: _in_new_containers(value) for key, value in sample.items()}
     return map_fields(lambda field: field.copy() if type(field) is list else field, sample)
 
 

@@ -8,18 +8,16 @@ import numpy as np
 
 from ..._internal.rng import derive_seed
 from ..._internal.signatures import signature
-from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..collate import Merge, collate
 from ..copying import copy_objects
 from ..dataset import Dataset, as_dataset
 from ..indices import Indices, check_count
 from ..request import ReadRequest
-from ..sources.table import TableDataset
 from ..transforms import is_pad
-from .base import WrapperDataset, layers, only_picks
-from .concat import ConcatDataset
+from .base import WrapperDataset
 from .filter import FilterDataset
 from .sampling import ResampleDataset, ShuffleDataset
+from .tracing import is_stored
 
 Policy = Literal["include-last", "skip-last", "divisible-only"]
 Perm = Callable[[int], int] | Callable[[int, int], int] | Indices
@@ -114,10 +112,7 @@ class BatchDataset(WrapperDataset):
     def _wrap(self, dataset: Dataset) -> None:
         super()._wrap(dataset)
         # Padding copies the samples anyway, so those that lie ready need no copy before it.
-        stored = ConcatDataset | TableDataset | IndexedDataset | IndexedDatasetReader
-        self._pads_stored_samples = is_pad(self.merge) and all(
-            only_picks(layer) or isinstance(layer, stored) for layer in layers(dataset)
-        )
+        self._pads_stored_samples = is_pad(self.merge) and is_stored(dataset)
 
     def _read_batch(self, request: ReadRequest, row: int) -> Any:
         start = request.indices.item(row) * self.batch_size

@@ -7,11 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from ..._internal.arrays import as_array
+from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..dataset import Dataset
 from ..nests import named_fields
 from ..sources.foreign import ForeignDataset
+from ..sources.table import TableDataset
 from ..sources.tensor import TensorDataset
-from .base import is_traceable
+from .base import is_traceable, layers, only_picks
 from .concat import ConcatDataset
 
 Order = Literal["source", "dataset"]
@@ -33,6 +35,12 @@ def origins(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[Dataset, np
             yield from origins(child, within)
     else:
         yield dataset, indices
+
+
+def is_stored(dataset: Dataset) -> bool:
+    """Return whether a stack only picks samples that lie ready, in a list or an archive."""
+    stored = ConcatDataset | TableDataset | IndexedDataset | IndexedDatasetReader
+    return all(only_picks(layer) or isinstance(layer, stored) for layer in layers(dataset))
 
 
 def identity(source: Dataset) -> Hashable:
