@@ -31,10 +31,13 @@ class Keys:
         starred = {name: re.escape(name).replace(r"\*", ".*") for name in self.names if "*" in name}
         self._patterns = {name: re.compile(pattern, re.DOTALL) for name, pattern in starred.items()}
         self._order = {name: position for position, name in enumerate(self.names)}
+        self._declarations: dict[str, str | None] = {}
 
     def declaration(self, key: str) -> str | None:
         """Return the declared name that admits a key, if there is one."""
-        return next(self.matches(key), None)
+        if key not in self._declarations:
+            self._declarations[key] = next(self.matches(key), None)
+        return self._declarations[key]
 
     def matches(self, key: str) -> Iterator[str]:
         """Iterate over all the declared names that admit a key, its own name first."""

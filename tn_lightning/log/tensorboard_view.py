@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter, summary
 
 from .._internal.tensorboard import add_event, verbatim
@@ -93,16 +94,18 @@ class TensorBoardView(LogView):
         self._step = step
         self._ends.update(dict.fromkeys(values, step))
         self._trained |= step > 0 and not record.evaluation
-        writer = self.writer
-        for key, value in values.items():
-            _add(writer, key, value, step)
-        writer.flush()
+        self._add(values, step)
 
     def status(self, message: str, time: datetime) -> None:
         # TensorBoard keeps one text a step, so messages have a count of their own.
-        _add(self.writer, "status", message, self._first_step + self._messages)
+        self._add({"status": message}, self._first_step + self._messages)
         self._messages += 1
-        self.writer.flush()
+
+    def _add(self, values: Mapping[str, Any], step: int) -> None:
+        """Write one event, since each costs a switch to the writer's thread."""
+        parts = [part for tag, value in values.items() for part in _summarize(tag, value)]
+        add_event(writer := self.writer, Event(step=step, summary=Summary(value=parts)))
+        writer.flush()
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
         self._hyperparameters.update(_flattened(values))
@@ -118,21 +121,21 @@ class TensorBoardView(LogView):
         self._runs.close()
 
 
-def _add(writer: SummaryWriter, tag: str, value: object, step: int) -> None:
+def _summarize(tag: str, value: object) -> Iterator[Summary.Value]:
     if isinstance(value, int | float):
-        writer.add_scalar(tag, float(value), step)
+        yield Summary.Value(tag=tag, simple_value=float(value))
     elif isinstance(value, str):
-        writer.add_text(tag, verbatim(value), step)
+        yield from summary.text(tag, verbatim(value)).value
     elif isinstance(value, dict):
         for key, item in value.items():
-            _add(writer, f"{tag}/{key}", item, step)
+            yield from _summarize(f"{tag}/{key}", item)
     elif isinstance(value, list):
         if len(value) <= _MOST_CURVES and not any(isinstance(item, list) for item in value):
-            _add(writer, tag, dict(enumerate(value)), step)
+            yield from _summarize(tag, dict(enumerate(value)))
         elif numbers := list(_finite_numbers(value)):
-            writer.add_histogram(tag, np.array(numbers, dtype=np.float64), step, bins=30)
+            yield from summary.histogram(tag, np.array(numbers, dtype=np.float64), 30).value
         else:
-            _add(writer, tag, str(value), step)
+            yield from _summarize(tag, str(value))
 
 
 def _finite_numbers(values: list[Any]) -> Iterator[float]:
