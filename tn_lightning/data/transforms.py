@@ -99,7 +99,9 @@ def normalize(threshold: float = 0.0, *, batched: bool = False) -> Function:
 
 
 def is_pad(merge: object) -> bool:
-    """Return whether a merge comes from `pad`, and so neither edits nor keeps the values that it joins."""
+    """Return whether a merge only pads, and so neither edits nor keeps the values that it joins."""
+    if isinstance(merge, Mapping):
+        return all(map(is_pad, merge.values()))
     return isinstance(merge, functools.partial) and merge.func is _pad
 
 
@@ -147,18 +149,15 @@ def _pad(value: float, with_lengths: bool, values: list[Any]) -> Any:
         raise RaggedError(f"Cannot pad values that differ in their number of axes: {found}.")
     if not shapes[0]:
         return torch.stack(tensors)
-    # An empty list has no type of its own.
-    dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype}
-    dtype = functools.reduce(torch.promote_types, dtypes)
+    filled = [tensor for tensor in tensors if tensor.numel()]  # An empty list has no type of its own.
+    dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in filled or tensors[:1]})
     if not (dtype.is_floating_point or dtype.is_complex) and torch.tensor(value).to(dtype).item() != value:
         raise ValueError(
             f"Cannot pad {dtype} values with {value}; convert the field, or pad with another value."
         )
     lengths = np.array([shape[0] for shape in shapes])
     if len(shapes[0]) == 1:  # Sentences are so short that a call for each would be most of the cost.
-        joined = torch.cat(
-            [*(each for each in tensors if each.numel()), tensors[0].new_full((1,), value, dtype=dtype)]
-        )
+        joined = torch.cat([*filled, tensors[0].new_full((1,), value, dtype=dtype)])
         steps, starts = np.arange(lengths.max()), lengths.cumsum() - lengths
         where = np.where(steps < lengths[:, None], starts[:, None] + steps, len(joined) - 1)
         padded = take(joined, where.ravel()).view(where.shape)

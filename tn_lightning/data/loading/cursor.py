@@ -33,13 +33,13 @@ class Cursor:
     def __init__(self, stream: Stream, epoch: Epoch, mark: Mark) -> None:
         self.stream, self.epoch, self.mark = stream, epoch, mark
         self._items: Iterator[Any] | None = None
-        self._token = object()
+        self._token, self._seed = object(), epoch.order_seed()
 
     def take(self, count: int) -> list[Any]:
         """Return the items of the next step, which are fewer at the end."""
         (state, step, checksum, ended), taken = self.mark, []
         if count and not ended:
-            with seeded(derive_seed(self.epoch.order_seed(), step) if step else self.epoch.order_seed()):
+            with seeded(derive_seed(self._seed, step) if step else self._seed):
                 taken = self._read(count)
                 state, ended = self.stream.state(), len(taken) < count
         self.mark = Mark(state, step + 1, checksum, ended)

@@ -111,7 +111,8 @@ class IterableLoader(EpochLoader):
         taken = cursor.take(0 if dealt and shard.rank else count)
         if dealt:
             taken = all_gather(taken, peers)[0]
-        checked = shard.world > 1 or not (stream.stateful or stream.has_known_order)
+        skips_on_resume = self.training and not (stream.stateful or stream.has_known_order)
+        checked = shard.world > 1 or skips_on_resume
         sums = [checksum(item, self.batching.size is None) for item in taken] if checked else []
         cursor.mark = cursor.mark._replace(checksum=cursor.mark.checksum + sum(sums))
         if self.batching.drop_last and len(taken) < count:

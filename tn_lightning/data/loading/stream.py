@@ -40,7 +40,7 @@ class Stream:
         """Whether it is known to give each process its own share."""
         return any(isinstance(each, DistributedSampler) and each.num_replicas > 1 for each in self._samplers)
 
-    @property
+    @cached_property
     def has_known_order(self) -> bool:
         """Whether its order is known to follow from the seed and the state, whatever its samples draw."""
         return dataloaders.has_known_order(self.given) or isinstance(self.given, DatasetIterator)
