@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from . import masks, modes, selection, stepwise
+from . import masks, modes, onnx_operators, selection, stepwise
 from .backend import Backend
 from .calls import GRUCall, LSTMCall, RNNCall, RNNWeights
 from .masks import Lengths
@@ -150,6 +150,8 @@ class RNNLayer(nn.RNNBase):
 
     def _run_traced(self, call: RNNCall, lengths: Tensor | None, reset: Tensor | None) -> Sequence[Tensor]:
         self._note(TorchBackend.name)
+        if lengths is None and reset is None and onnx_operators.supports(call):
+            return onnx_operators.run_rnn(call)
         # torch's kernel fixes the number of steps in an exported program, and has no forward-mode formula.
         beyond_kernel = isinstance(call.input.shape[0], torch.SymInt) or modes.in_forward_mode(call.input)
         if lengths is None and reset is None and not beyond_kernel:
