@@ -11,7 +11,7 @@ from .._internal.distributed import all_gather
 from .._internal.tree import map_tensors
 from ..engine import OptimEngine, State
 from ..engine.criteria import ignore_index
-from ..engine.loss import Criterion
+from ..engine.loss import Criterion, Loss
 from ..engine.meter_inputs import MeterInput
 from ..engine.optim import OptimizerFactory, SchedulerFactory
 from ..engine.schedulers import Interval
@@ -20,6 +20,7 @@ from .carry import Boundary, Carry
 from .check import Usage, check_network
 from .chunk import Chunk
 from .lanes import Nest
+from .position_loss import take_rows
 from .stage import RecurrentStage
 from .state import RecurrentState
 
@@ -158,6 +159,7 @@ class TBPTTEngine(OptimEngine):
             self._checked = {"train": stage.state.training, "evaluation": True}
 
     def select_scored(self, state: State) -> Nest:
+        assert isinstance(state, RecurrentState)
         target = state.sample["target"]
         host = self.host_copy(target)
         keep = self.host_copy(state.sample["mask"]).cpu()
@@ -166,17 +168,20 @@ class TBPTTEngine(OptimEngine):
         rows = None if keep.all() else keep.flatten().nonzero()[:, 0]
 
         def select(tensor: Tensor) -> Tensor:
-            if tensor.ndim == 0:
-                return tensor
-            flat = tensor.flatten(0, 1)
-            return (
-                flat
-                if rows is None
-                else flat.index_select(0, rows.to(flat.device, non_blocking=flat.is_cuda))
-            )
+            flat = tensor.flatten(0, 1) if tensor.ndim else tensor
+            return flat if rows is None else take_rows(flat, rows)
 
+        if state.position_loss is not None:
+            state.position_loss.advance(state.reset, rows)
         state.scored = map_tensors(select, state.output), map_tensors(select, target)
         return state.scored[1] if host is target else select(host)
+
+    def compute_loss(self, state: State) -> Tensor | Loss | None:
+        assert isinstance(state, RecurrentState)
+        loss = super().compute_loss(state)
+        if state.position_loss is not None:
+            state.position_loss.add(*state.scored)
+        return loss
 
     def prediction(self, state: State) -> dict[str, Nest]:
         return {"output": state.output, "sequence_id": state.sample["sequence_id"]}

@@ -13,6 +13,7 @@ from .carry import Memory, SavedMemory
 from .lanes import Nest
 from .loader import ChunkLoader
 from .picture import schedule_picture
+from .position_loss import PositionLoss, curve_figure
 from .state import RecurrentState
 
 
@@ -36,6 +37,12 @@ class RecurrentStage(Stage):
     state: RecurrentState
     _before_batch = Memory()
     _filled = _computed = 0
+
+    def open(self, loader: Any) -> None:
+        super().open(loader)
+        state = self.state
+        if state.stage in ("val", "test") and state.criterion is not None and state.trainer.loggers:
+            state.position_loss = PositionLoss(state.criterion)
 
     def begin(self) -> None:
         super().begin()
@@ -66,6 +73,10 @@ class RecurrentStage(Stage):
 
     def draw(self, board: Board) -> None:
         super().draw(board)
+        if self.state.position_loss is not None:
+            curve = self.state.position_loss.curve(self.state.trainer.world_size)
+            if board and len(curve) > 1:
+                board.figure(f"{self.prefix}loss_by_position", curve_figure(curve))
         if board and self.state.training and isinstance(loader := self.loader, ChunkLoader):
             board.image("train/lane_schedule", schedule_picture(loader.lanes(self.state.epoch), loader.chunk))
             if isinstance(data := self.state.trainer.datamodule, _WritesText):  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from torch import Tensor
 from ..engine import State
 from .carry import Carry, Memory
 from .lanes import Nest
+from .position_loss import PositionLoss
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +28,7 @@ class RecurrentState(State):
 
     runner: Carry = field(init=False)
     incoming: Memory = field(default_factory=Memory)  # Where each evaluation of this chunk starts from.
+    position_loss: PositionLoss | None = None
 
     @property
     def carry(self) -> Nest:
