@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 ]
 
@@ -23,6 +23,8 @@ PAGES = [
 def test_the_code_on_a_page_runs(page, monkeypatch):
     text, module = page.read_text("utf-8"), types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
+    for plugin in re.findall(r"^(?:import|from) (tnl_\w+)", text, re.MULTILINE):
+        pytest.importorskip(plugin)
     for block in BLOCK.finditer(text):
         source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
         exec(compile(source, page, "exec"), vars(module))
