@@ -1,6 +1,11 @@
 site_name: tn-lightning
 nav:
   - index.md
+  - Guides:
+      - guides/stateful-model.md
+      - guides/serving.md
+      - guides/hugging-face.md
+      - guides/from-lightning.md
   - Manual:
       - data.md
       - datamodules.md
@@ -13,6 +18,7 @@ nav:
       - recurrent.md
       - layers.md
       - streams.md
+      - export.md
       - resume.md
       - configs.md
       - runs.md

@@ -62,6 +62,7 @@ from .recurrent.carry import Carry as Carry
 from .recurrent.chunk import Chunk as Chunk
 from .recurrent.datamodule import SequenceDataModule as SequenceDataModule
 from .recurrent.engine import TBPTTEngine as TBPTTEngine
+from .recurrent.export import export as export
 from .recurrent.layers import GRU as GRU
 from .recurrent.layers import LSTM as LSTM
 from .recurrent.layers import CausalConv as CausalConv
