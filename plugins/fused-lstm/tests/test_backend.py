@@ -36,7 +36,7 @@ def test_auto_finds_the_plugin():
         ({"proj_size": 2}, lambda lstm: lstm(X), "no projections"),
         ({"dtype": torch.float64}, lambda lstm: lstm(X.double()), "float32"),
         ({"device": "meta"}, lambda lstm: lstm(X.to("meta")), "not on meta"),
-        ({}, torch.autocast("cpu")(lambda lstm: lstm(X)), "without autocast"),
+        ({}, torch.autocast("cpu", torch.float16)(lambda lstm: lstm(X)), "only bfloat16 autocast"),
         ({}, lambda lstm: lstm(X, lengths=[0, 0]), "empty"),
         ({}, lambda lstm: lstm(X.as_subclass(type("Tagged", (torch.Tensor,), {}))), "plain tensors"),
     ],

@@ -4,55 +4,64 @@ import functools
 import importlib.util
 from types import ModuleType
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor, float32, nn
 
-from tn_lightning.recurrent.lstm import LSTMBackend, LSTMCall, LSTMResult
+from tn_lightning.recurrent.layers import Backend, GRUCall, LSTMCall, RNNCall, ScanCall
 
 from .autograd import run_layers
 from .checks import check_shapes
 
 
-class FusedBackend(LSTMBackend):
-    """LSTM kernels that follow the schedule themselves: they skip padding, and reset a lane at no cost."""
+class FusedBackend(Backend[RNNCall | ScanCall]):
+    """Kernels that follow the schedule themselves: they skip padding, and reset a lane at no cost."""
 
     name = "fused"
+    calls = (LSTMCall, GRUCall, ScanCall)
     priority = 10
     takes_device_reset = True
+    takes_cpu_autocast = True
 
-    def unsupported(self, call: LSTMCall) -> str | None:
-        """Say why the call is left to another backend."""
-        if call.weights[0].weight_hr is not None:
+    def unsupported(self, call: RNNCall | ScanCall) -> str | None:
+        """Return why the call is left to another backend."""
+        if isinstance(call, ScanCall):
+            tensors = [call.a, call.b, call.h]
+        elif call.weights[0].weight_hr is not None:
             return "it has no projections"
-        if not call.input.numel() or (call.lengths is not None and not call.lengths.any()):
+        elif call.lengths is not None and not call.lengths.any():
             return "the input is empty"
-        for tensor in (call.input, call.h, call.c, *call.flat_weights()):
+        else:
+            tensors = [call.input, *call.state, *call.flat_weights()]
+        if not tensors[0].numel():
+            return "the input is empty"
+        for tensor in tensors:
             if type(tensor) not in (Tensor, nn.Parameter):
                 return f"it needs plain tensors, not {type(tensor).__name__}"
-            if tensor.is_cpu and tensor.dtype is not torch.float32:
-                return f"on a CPU it needs float32, without autocast, not {tensor.dtype}"
-        layer = _layer(call.input.device)
-        if layer is None:
-            return f"it runs on a CPU, or on CUDA with Triton installed, and not on {call.input.device} here"
-        return layer.unsupported(call)
+            if tensor.is_cpu and tensor.dtype is not float32:
+                return f"on a CPU it needs float32, not {tensor.dtype}"
+        module = _module(type(call), call.h.device.type)
+        if module is None:
+            return f"it runs on a CPU, and an LSTM on CUDA with Triton installed; not on {call.h.device} here"
+        return module.unsupported(call)
 
-    def is_slower(self, call: LSTMCall) -> bool:
-        """On a CPU it never is."""
-        layer = _layer(call.input.device)
-        return call.input.is_cuda and layer is not None and layer.is_slower(call)
+    def is_slower(self, call: RNNCall | ScanCall) -> bool:
+        """Return whether "torch" is as fast."""
+        module = _module(type(call), call.h.device.type)
+        return module is not None and module.is_slower(call)
 
-    def run(self, call: LSTMCall) -> LSTMResult:
+    def run(self, call: RNNCall | ScanCall) -> tuple[Tensor, ...] | Tensor:
         """Compute a call that is supported."""
+        module = _module(type(call), call.h.device.type)
+        if module is None:
+            raise ValueError(f"The fused backend cannot run this call: {self.unsupported(call)}.")
+        if isinstance(call, ScanCall):
+            return module.run_scan(call)
         check_shapes(call)
-        layer = _layer(call.input.device)
-        if layer is None:
-            raise ValueError(f"The fused LSTM cannot run this call: {self.unsupported(call)}.")
-        return run_layers(call, layer.Passes(call))
+        return run_layers(call, module.Passes(call))
 
 
 @functools.cache
-def _layer(device: torch.device) -> ModuleType | None:
-    """Import the module with a device's `Passes` and `unsupported`."""
-    if device.type == "cpu" or (device.type == "cuda" and importlib.util.find_spec("triton")):
-        return importlib.import_module(f"{__package__}.{device.type}.layer")
+def _module(kind: type, device: str) -> ModuleType | None:
+    """Import the module that runs such calls on a device, with its `unsupported` and `is_slower`."""
+    if device == "cpu" or (device == "cuda" and kind is LSTMCall and importlib.util.find_spec("triton")):
+        return importlib.import_module(f"{__package__}.{device}.{'scan' if kind is ScanCall else 'layer'}")
     return None

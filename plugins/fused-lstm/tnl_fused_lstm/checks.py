@@ -1,16 +1,19 @@
 """Refuse a call that would lead a kernel outside its tensors, such as one with a replaced parameter."""
 
-from tn_lightning.recurrent.lstm import LSTMCall
+from tn_lightning.recurrent.layers import GRUCall, LSTMCall, RNNCall
+
+_GATES = {LSTMCall: 4, GRUCall: 3}
 
 
-def check_shapes(call: LSTMCall) -> None:
+def check_shapes(call: RNNCall) -> None:
     """Raise a ValueError unless the sizes of the call's tensors and masks agree."""
     rows, lanes, hidden = call.h.shape
-    if call.c.shape != call.h.shape or rows != len(call.weights) or rows % call.directions:
-        raise ValueError(f"The fused LSTM cannot fit states {call.h.shape}, {call.c.shape} to its layers.")
+    sums, states = _GATES[type(call)] * hidden, [each.shape for each in call.state]
+    if states[-1] != states[0] or rows != len(call.weights) or rows % call.directions:
+        raise ValueError(f"The fused LSTM cannot fit a state of {states} to its layers.")
     for row, weights in enumerate(call.weights):
         inputs = call.input.shape[-1] if row < call.directions else call.directions * hidden
-        shapes = (4 * hidden, inputs), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)
+        shapes = (sums, inputs), (sums, hidden), (sums,), (sums,)
         for name, tensor, shape in zip(weights._fields, weights, shapes, strict=False):
             if tensor is not None and (tensor.shape != shape or tensor.device != call.h.device):
                 raise ValueError(
@@ -20,7 +23,7 @@ def check_shapes(call: LSTMCall) -> None:
     _check_masks(call, lanes)
 
 
-def _check_masks(call: LSTMCall, lanes: int) -> None:
+def _check_masks(call: RNNCall, lanes: int) -> None:
     shape = call.input.shape
     lengths = [shape[0]] * lanes if call.lengths is None else call.lengths.tolist()
     if len(lengths) != lanes or not any(lengths) or min(lengths) < 0:

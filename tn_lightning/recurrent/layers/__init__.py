@@ -1,7 +1,7 @@
 """Layers that carry a state and can reset a lane at any step, and the contract of their backends."""
 
 from .backend import Backend
-from .calls import GRUCall, GRUResult, LSTMCall, LSTMResult, RNNWeights, ScanCall
+from .calls import GRUCall, GRUResult, LSTMCall, LSTMResult, RNNCall, RNNWeights, ScanCall
 from .container import Recurrent
 from .conv import CausalConv
 from .gru import GRU
@@ -19,6 +19,7 @@ __all__ = [
     "LSTMCall",
     "LSTMResult",
     "MinGRU",
+    "RNNCall",
     "RNNWeights",
     "Recurrent",
     "ScanCall",

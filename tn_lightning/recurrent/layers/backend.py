@@ -22,6 +22,8 @@ class Backend(ABC, Generic[_Call]):
         priority: `backend="auto"` takes the highest that supports the call. "torch" has 0 and supports
             every call, so a backend that is not faster should stay below 0.
         takes_device_reset: Whether it follows a call's `device_reset`, without reading it on the host.
+        takes_cpu_autocast: Whether it lowers the products itself under autocast on a CPU. It is then asked
+            first about the call in the weights' dtype, with autocast on, and returns that dtype.
 
     Example:
         >>> from tn_lightning.recurrent.layers import Backend, ScanCall
@@ -42,6 +44,7 @@ class Backend(ABC, Generic[_Call]):
     calls: tuple[type[Call], ...] = (LSTMCall,)
     priority: int = -1
     takes_device_reset: bool = False
+    takes_cpu_autocast: bool = False
 
     def unsupported(self, call: _Call) -> str | None:
         """Return why this backend cannot run the call, such as "it needs float32", or None if it can."""

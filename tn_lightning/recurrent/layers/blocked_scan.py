@@ -21,17 +21,17 @@ Resets = tuple[Tensor, ...] | None
 
 def run_blocked_scan(call: ScanCall) -> Tensor:
     """Compute a call, in which a reset becomes a factor of zero."""
-    resets = None if call.reset is None else send(np.argwhere(call.reset), call.a.device).unbind(1)
-    return _Scan.apply(call.a, call.b, call.h, resets)
+    return _Scan.apply(call.a, call.b, call.h, call.reset)
 
 
 class _Scan(torch.autograd.Function):
     """Each pass runs at full speed first. If NaN or inf turn up, it runs again with zeros that stop them."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, start: Tensor, resets: Resets) -> Tensor:
-        factors, h = _zeroed(a, resets), b.new_empty(b.shape)
-        ctx.resets, ctx.finite = resets, _solve(factors, b, start, h, reverse=False)
+    def forward(ctx: Any, a: Tensor, b: Tensor, start: Tensor, reset: np.ndarray | None) -> Tensor:
+        ctx.reset, ctx.resets = reset, _listed(reset, a.device)
+        factors, h = _zeroed(a, ctx.resets), b.new_empty(b.shape)
+        ctx.finite = _solve(factors, b, start, h, reverse=False)
         if not ctx.finite:
             for step, before in enumerate([start, *h[:-1]]):
                 h[step] = factors[step] * before.where(factors[step] != 0, 0) + b[step]
@@ -50,14 +50,24 @@ class _Scan(torch.autograd.Function):
                 if ctx.resets:
                     grad_a[ctx.resets] = 0
                 return grad_a, grad_b, grad_b[0] * factors[0], None
+        return *scan_gradients(a, start, h, grad, ctx.reset), None
 
-        # The same in operators that can be differentiated again.
-        factors, steps = _zeroed(a, ctx.resets), [grad[-1]]
-        for factor, term in zip(factors.unbind()[:0:-1], grad.unbind()[-2::-1], strict=True):
-            steps.append(term + _times(factor, steps[-1]))
-        grad_b = torch.stack(steps[::-1])
-        grad_a = _zeroed(_times(grad_b, torch.cat([start[None], h[:-1]])), ctx.resets)
-        return grad_a, grad_b, _times(grad_b[0], factors[0]), None
+
+def scan_gradients(
+    a: Tensor, start: Tensor, h: Tensor, grad: Tensor, reset: np.ndarray | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the gradients of a, b and the start, in operators that can be differentiated again."""
+    resets = _listed(reset, a.device)
+    factors, steps = _zeroed(a, resets), [grad[-1]]
+    for factor, term in zip(factors.unbind()[:0:-1], grad.unbind()[-2::-1], strict=True):
+        steps.append(term + _times(factor, steps[-1]))
+    grad_b = torch.stack(steps[::-1])
+    grad_a = _zeroed(_times(grad_b, torch.cat([start[None], h[:-1]])), resets)
+    return grad_a, grad_b, _times(grad_b[0], factors[0])
+
+
+def _listed(reset: np.ndarray | None, device: torch.device) -> Resets:
+    return None if reset is None else send(np.argwhere(reset), device).unbind(1)
 
 
 def _zeroed(tensor: Tensor, resets: Resets) -> Tensor:

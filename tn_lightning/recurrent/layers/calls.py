@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 LSTMResult = tuple[Tensor, Tensor, Tensor]
@@ -71,6 +72,10 @@ class RNNCall:
     def with_tensors(self, input: Tensor, *state: Tensor) -> Self:
         """Return a copy of the call with another input and initial state."""
         return replace(self, input=input, **dict(zip(self.state_names, state, strict=True)))  # type: ignore[type-var]
+
+    def in_dtype(self, dtype: torch.dtype) -> Self:
+        """Return a copy of the call with the input and the initial state in another dtype."""
+        return self.with_tensors(*(each.to(dtype) for each in (self.input, *self.state)))
 
     def flat_weights(self) -> list[Tensor]:
         """Return every parameter, in the order of the module's `parameters()`."""

@@ -77,5 +77,4 @@ class GRU(RNNLayer, nn.GRU):
 
     def _run_autocast(self, call: RNNCall) -> Sequence[Tensor]:
         # Autocast lowers the products. The state stays wide, or a nearly shut update gate would round away.
-        dtype = call.weights[0].weight_ih.dtype
-        return self._run_backend(call.with_tensors(call.input.to(dtype), call.h.to(dtype)))
+        return self._run_backend(call.in_dtype(call.weights[0].weight_ih.dtype))

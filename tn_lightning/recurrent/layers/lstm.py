@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from . import selection
 from .backend import Backend
 from .calls import LSTMCall, RNNCall, RNNWeights
 from .masks import Lengths
@@ -82,9 +83,11 @@ class LSTM(RNNLayer, nn.LSTM):
     def _run_autocast(self, call: RNNCall) -> Sequence[Tensor]:
         if not call.input.is_cpu:
             return self._run_backend(call)
+        dtype, wide = torch.get_autocast_dtype("cpu"), call.in_dtype(call.weights[0].weight_ih.dtype)
+        if backend := selection.choose_for_autocast(self.backend, wide):
+            return [each.to(dtype) for each in self._run_backend(wide, backend)]
         # Left to autocast, oneDNN is handed types that it lacks on some processors, and mixed states.
-        dtype = torch.get_autocast_dtype("cpu")
-        call = call.with_tensors(*(each.to(dtype) for each in (call.input, *call.state)))
+        call = call.in_dtype(dtype)
         call.weights = [
             RNNWeights._make(each if each is None else each.to(dtype) for each in row) for row in call.weights
         ]

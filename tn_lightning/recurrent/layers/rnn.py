@@ -143,8 +143,8 @@ class RNNLayer(nn.RNNBase):
         """Cast the call's tensors as its class promises, and run it."""
         raise NotImplementedError
 
-    def _run_backend(self, call: RNNCall) -> Sequence[Tensor]:
-        backend = selection.choose(self.backend, call)
+    def _run_backend(self, call: RNNCall, backend: Backend | None = None) -> Sequence[Tensor]:
+        backend = backend or selection.choose(self.backend, call)
         self._note(backend.name)
         return tuple(backend.run(call))
 

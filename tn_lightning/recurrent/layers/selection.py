@@ -47,13 +47,20 @@ def resolve(wanted: str | Backend) -> Backend:
 def choose(wanted: str | Backend, call: Call) -> Backend:
     """Return the backend that is asked for, or for "auto" the best that supports the call."""
     if wanted == "auto":
-        return _best(call)
+        return _best(preferred(), call) or named(TorchBackend.name)
     backend = resolve(wanted)
     if reason := refusal(backend, call):
         raise ValueError(
             f'The backend {backend.name!r} cannot run this call: {reason}. Use backend="auto" or "torch".'
         )
     return backend
+
+
+def choose_for_autocast(wanted: str | Backend, call: Call) -> Backend | None:
+    """Return what `choose` would among the backends that follow a CPU's autocast themselves, if any."""
+    if wanted == "auto":
+        return _best([each for each in preferred() if each.takes_cpu_autocast], call)
+    return choose(wanted, call) if resolve(wanted).takes_cpu_autocast else None
 
 
 def refusal(backend: Backend, call: Call) -> str | None:
@@ -65,8 +72,8 @@ def refusal(backend: Backend, call: Call) -> str | None:
     return backend.unsupported(call)
 
 
-def _best(call: Call) -> Backend:
-    for backend in tuple(preferred()):
+def _best(backends: list[Backend], call: Call) -> Backend | None:
+    for backend in tuple(backends):
         try:
             # In a CUDA graph "torch" runs step by step, which no plugin is slower than.
             if not (refusal(backend, call) or (call.device_reset is None and backend.is_slower(call))):
@@ -74,7 +81,7 @@ def _best(call: Call) -> Backend:
         except Exception as error:
             _report(backend.name, error)
             preferred()[:] = [other for other in preferred() if other is not backend]
-    return named(TorchBackend.name)
+    return None
 
 
 def _report(name: str, error: Exception) -> None:

@@ -60,7 +60,7 @@ def _run_for_bfloat16(call: RNNCall) -> tuple[Tensor, ...]:
     """Autocast runs cuDNN in float16 even here, where no loss scaling keeps gradients from vanishing."""
     dtype = call.weights[0].weight_ih.dtype
     with torch.autocast("cuda", enabled=False):
-        results = run_rnn(call.with_tensors(*(each.to(dtype) for each in (call.input, *call.state))))
+        results = run_rnn(call.in_dtype(dtype))
     return tuple(each.bfloat16() for each in results)
 
 

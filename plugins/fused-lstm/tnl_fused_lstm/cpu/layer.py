@@ -1,119 +1,141 @@
-"""One layer's passes on a CPU: the only place where tensors become addresses."""
+"""One layer's passes on a CPU, as jobs of sizes and addresses."""
 
 import functools
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tn_lightning.recurrent.lstm import LSTMCall, LSTMResult, LSTMWeights
+from tn_lightning.recurrent.layers import GRUCall, LSTMCall, RNNCall, RNNWeights
 
-from .kernels.forward import forward_scratch
-from .kernels.job import Job, record_layout
-from .kernels.launch import compiled, launch, openmp
-from .kernels.machine import WIDTH
+from .kernels.backward import backward_loop
+from .kernels.cells import gru, lstm
+from .kernels.forward import forward_loop, forward_scratch
+from .kernels.job import Job, lines, spread
+from .kernels.launch import launch
+from .kernels.machine import AMX, BFLOAT16, WIDTH
+from .kernels.product_kernels import SPARE, multiply_kernel, pack_kernel
 from .kernels.scratch import group_offset
-from .memory import borrow, fresh
-from .schedule import plan
-from .teams import share_out
+from .kernels.steps import backward_step, forward_step
+from .kernels.tile import tile_kernel
+from .memory import address, borrow, fresh
+from .schedule import plan, planner
+from .teams import lacks_threads, share_out
+
+_CELLS: dict[type, ModuleType] = {LSTMCall: lstm, GRUCall: gru}
 
 
-def _address(tensor: Tensor | None, *shape: int) -> int:
-    """Give the address of a tensor after checking everything that the kernels assume of it."""
-    if tensor is None:
-        return 0
-    start = tensor.data_ptr()
-    plain = tensor.dtype is torch.float32 and tensor.is_cpu and tensor.is_contiguous()
-    if tensor.shape != shape or not plain or not start or start % 4:
-        raise ValueError(
-            f"The fused LSTM needs a contiguous float32 CPU tensor of shape {shape} here, but got "
-            f"{tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}; was a parameter replaced?"
-        )
-    return start // 4
+def unsupported(call: RNNCall) -> str | None:
+    """Return why a float32 call on the CPU is left to another backend."""
+    paired = torch.is_autocast_enabled("cpu")
+    if paired and not (BFLOAT16 and torch.get_autocast_dtype("cpu") == torch.bfloat16):
+        return "on a CPU it follows only bfloat16 autocast, and for that needs AVX-512 BF16"
+    if not is_slower(call):  # Now, so that "auto" passes over an installation in which compiling fails.
+        planner()
+        _kernels(_CELLS[type(call)], paired, False)
+    return lacks_threads()
+
+
+def is_slower(call: RNNCall) -> bool:
+    """Return whether "torch" is as fast: with AMX, and for a GRU whose few steps do not repay packing."""
+    if AMX and torch.is_autocast_enabled("cpu"):
+        return True
+    if isinstance(call, LSTMCall) or call.lengths is not None:
+        return False
+    steps, lanes, inputs = call.input.shape
+    if steps >= (4 if torch.is_grad_enabled() else 8):
+        return False
+    positions, hidden = steps * lanes, call.h.shape[2]
+    return positions < 32 or positions * hidden * (inputs + hidden) < 2e6
 
 
 @functools.cache
-def _gate_order(hidden: int) -> tuple[np.ndarray, int]:
-    """Give the row of the weights for each gate column of a record, and that array's address."""
-    order = np.argsort(np.arange(4 * hidden) % hidden // WIDTH, kind="stable")
+def _kernels(cell: ModuleType, paired: bool, backward: bool) -> dict[str, int]:
+    """Return the fields of a job that name its kernels. Only these are compiled."""
+    return {
+        "loop": backward_loop() if backward else forward_loop(),
+        "step": backward_step(cell) if backward else forward_step(cell),
+        "pack": pack_kernel(not backward),
+        "multiply": multiply_kernel(),
+        "tile": tile_kernel(paired),
+        "paired": paired,
+    }
+
+
+@functools.cache
+def _gate_order(gates: int, hidden: int) -> tuple[np.ndarray, int]:
+    """Return the row of the weights for each gate column of a record, and that array's address."""
+    order = np.argsort(np.arange(gates * hidden) % hidden // WIDTH, kind="stable")
     order = np.pad(order, (0, WIDTH)).astype(np.int64)
     return order, order.ctypes.data // 4
-
-
-def unsupported(call: LSTMCall) -> str | None:
-    """Say why a float32 call on the CPU is left to another backend."""
-    compiled()  # Now, so that "auto" passes over an installation in which this fails.
-    if openmp() is None and torch.get_num_threads() > 1:
-        return "this build of torch has no OpenMP threads to share; it needs torch.set_num_threads(1)"
-    return None
 
 
 class Passes:
     """Runs the layers of one call. Every tensor that it is given must be contiguous."""
 
-    def __init__(self, call: LSTMCall) -> None:
-        self.lengths, self.reset, self.directions = call.lengths, call.reset, call.directions
-        self.leading = call.input.shape[:-1]
+    def __init__(self, call: RNNCall) -> None:
+        self.cell = cell = _CELLS[type(call)]
+        self.paired = BFLOAT16 and torch.is_autocast_enabled("cpu")
+        self.directions, self.leading = call.directions, call.input.shape[:-1]
         _, self.lanes, self.hidden = call.h.shape
+        self.sums = cell.GATES * self.hidden
+        self.record_size = spread(lines(self.sums) + (cell.STATES + cell.NOTES) * lines(self.hidden))
         lengths = [self.leading[0]] * self.lanes if call.lengths is None else call.lengths.tolist()
         self.steps, self.positions = max(lengths), sum(lengths)
         used, inputs = self.lanes - lengths.count(0), call.weights[-1].weight_ih.shape[1]
-        sizes = self.steps, used, self.positions, inputs, self.hidden
+        sizes = self.steps, used, self.positions, inputs, self.hidden, cell.GATES / (1 + self.paired)
         self.threads, self.groups = share_out(torch.get_num_threads(), *sizes)
         self.schedule = plan(call, self.groups)
 
     def forward(
-        self, input: Tensor, h: Tensor, c: Tensor, weights: Sequence[LSTMWeights], keep: bool
-    ) -> tuple[LSTMResult, list[Tensor]]:
-        """Give a layer's results, and each direction's records, which `backward` needs if `keep`."""
-        output = self._rows(input, self.directions * self.hidden)
-        states = h, c, torch.empty_like(h), torch.empty_like(c)
+        self, input: Tensor, state: Sequence[Tensor], weights: Sequence[RNNWeights], keep: bool
+    ) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+        """Return a layer's results, and each direction's records, which `backward` needs if `keep`."""
+        output, final = self._rows(input, self.directions * self.hidden), [*map(torch.empty_like, state)]
         count = self.positions if keep else 2 * self.groups * self.schedule.capacity
-        records = [borrow(count * record_layout(self.hidden)[2]) for _ in weights]
-        scratch = borrow(self.groups * forward_scratch(input.shape[-1], self.hidden))
+        records = [borrow(count * self.record_size) for _ in weights]
         for direction, each in enumerate(weights):
+            bias_ih, bias_hh = (input.new_zeros(self.sums) if bias is None else bias for bias in each[2:4])
             fields = {
+                **_kernels(self.cell, self.paired, False),
                 "records": records[direction].data_ptr() // 4,
-                "scratch": scratch.data_ptr() // 4,
-                "bias_ih": _address(each.bias_ih, 4 * self.hidden),
-                "bias_hh": _address(each.bias_hh, 4 * self.hidden),
-                "gate_order": _gate_order(self.hidden)[1],
+                "bias_ih": address(bias_ih, self.sums),
+                "bias_hh": address(bias_hh, self.sums),
+                "gate_order": _gate_order(self.cell.GATES, self.hidden)[1],
                 "keep_records": keep,
             }
-            self._launch(direction, input, each, output, states, fields)
-        return (output, states[2], states[3]), records
+            job = self._job(direction, input, each, output, (state, final), fields)
+            self._launch(job, self.groups * forward_scratch(job))
+        return (output, *final), records
 
     def backward(
         self,
         input: Tensor,
-        weights: Sequence[LSTMWeights],
+        weights: Sequence[RNNWeights],
         records: Sequence[Tensor],
         gradients: Sequence[Tensor],
         for_input: bool,
         for_weights: bool,
     ) -> list[Tensor | None]:
-        """Give the gradients of the input, h, c and each direction's two weights and two biases."""
-        hidden, inputs, schedule = self.hidden, input.shape[-1], self.schedule
-        d_input = self._rows(input, inputs) if for_input else None
-        states = *gradients[1:], torch.empty_like(gradients[1]), torch.empty_like(gradients[2])
-        scratch = borrow(
-            group_offset(self.groups, inputs, hidden, schedule.capacity, schedule.lanes.shape[1])
-        )
-        shapes = (4 * hidden, inputs), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)
-        results = [d_input, *states[2:]]
+        """Return the gradients of the input, the state and each direction's two weights and two biases."""
+        d_input = self._rows(input, input.shape[-1]) if for_input else None
+        d_state = [*map(torch.empty_like, gradients[1:])]
+        shapes = (self.sums, input.shape[-1]), (self.sums, self.hidden), (self.sums,), (self.sums,)
+        results = [d_input, *d_state]
         for direction, each in enumerate(weights):
             fields = {
-                "records": _address(records[direction], self.positions * record_layout(hidden)[2]),
-                "scratch": scratch.data_ptr() // 4,
-                "backward": True,
-                "d_input": _address(d_input, *input.shape),
+                **_kernels(self.cell, self.paired, True),
+                "records": address(records[direction], self.positions * self.record_size),
+                "d_input": address(d_input, *input.shape),
                 "add_to_d_input": direction > 0,
             }
             for name, shape in zip(each._fields, shapes, strict=False):
                 results.append(fresh(input, shape) if for_weights else None)
-                fields[f"d_{name}"] = _address(results[-1], *shape)
-            self._launch(direction, input, each, gradients[0], states, fields)
+                fields[f"d_{name}"] = address(results[-1], *shape)
+            job = self._job(direction, input, each, gradients[0], (gradients[1:], d_state), fields)
+            self._launch(job, group_offset(job, self.groups))
         return results
 
     def _rows(self, like: Tensor, columns: int) -> Tensor:
@@ -121,26 +143,28 @@ class Passes:
         rows = fresh(like, (*self.leading, columns))
         return rows if self.positions == self.leading.numel() else rows.zero_()
 
-    def _launch(
+    def _job(
         self,
         direction: int,
         input: Tensor,
-        weights: LSTMWeights,
+        weights: RNNWeights,
         output: Tensor,
-        states: Sequence[Tensor],
+        states: Sequence[Sequence[Tensor]],
         fields: dict[str, int],
-    ) -> None:
-        """Complete a job with the fields that both passes share, and run it."""
+    ) -> Job:
+        """Complete a job with the fields that both passes share. `states` are those to read and to write."""
         hidden, inputs, schedule = self.hidden, input.shape[-1], self.schedule
         lanes, starts, blocks, rows, resets = schedule.addresses
-        offset = direction * self.lanes * hidden
-        h_in, c_in, h_out, c_out = [
-            _address(state, self.directions, self.lanes, hidden) + offset for state in states
-        ]
-        job = Job(
+        offset, shape = direction * self.lanes * hidden, (self.directions, self.lanes, hidden)
+        read, written = [[address(each, *shape) + offset for each in state] for state in states]
+        return Job(
             inputs=inputs,
             hidden=hidden,
             output_stride=self.directions * hidden,
+            record_size=self.record_size,
+            gates=self.cell.GATES,
+            states=self.cell.STATES,
+            sums_apart=self.cell.SUMS_APART,
             groups=self.groups,
             width=schedule.lanes.shape[1],
             steps=self.steps,
@@ -151,14 +175,19 @@ class Passes:
             blocks=blocks,
             rows=rows + 2 * direction * self.positions,
             resets=resets,
-            input=_address(input, *self.leading, inputs),
-            weight_ih=_address(weights.weight_ih, 4 * hidden, inputs),
-            weight_hh=_address(weights.weight_hh, 4 * hidden, hidden),
-            output=_address(output, *self.leading, self.directions * hidden) + direction * hidden,
-            h_in=h_in,
-            c_in=c_in,
-            h_out=h_out,
-            c_out=c_out,
+            input=address(input, *self.leading, inputs),
+            weight_ih=address(weights.weight_ih, self.sums, inputs),
+            weight_hh=address(weights.weight_hh, self.sums, hidden),
+            output=address(output, *self.leading, self.directions * hidden) + direction * hidden,
+            state_in=read[0],
+            gap_in=read[-1] - read[0],
+            state_out=written[0],
+            gap_out=written[-1] - written[0],
             **fields,
         )
-        launch(job, min(self.threads, torch.get_num_threads()))
+
+    def _launch(self, job: Job, scratch: int) -> None:
+        """Run a job, with `scratch` floats of working memory for its groups."""
+        buffer = borrow(scratch + self.paired * self.threads * SPARE)
+        start = buffer.data_ptr() // 4
+        launch(job._replace(scratch=start, spare=start + scratch), min(self.threads, torch.get_num_threads()))

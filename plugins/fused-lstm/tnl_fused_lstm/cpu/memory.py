@@ -1,4 +1,7 @@
-"""Reuse large buffers. Fresh ones cost a page fault for every 4 KiB, which rivals the arithmetic."""
+"""The memory that kernels work on: checked addresses, and buffers.
+
+Large buffers are reused. Fresh ones cost a page fault for every 4 KiB, which rivals the arithmetic.
+"""
 
 import bisect
 import math
@@ -16,6 +19,20 @@ _ALIGNMENT = 16
 _free: list[np.ndarray] = []
 _returned: deque[np.ndarray] = deque()  # Filled by finalizers, which can run anywhere and so take no lock.
 _lock = threading.Lock()
+
+
+def address(tensor: Tensor | None, *shape: int) -> int:
+    """Return the address of a tensor after checking everything that the kernels assume of it."""
+    if tensor is None:
+        return 0
+    start = tensor.data_ptr()
+    plain = tensor.dtype is torch.float32 and tensor.is_cpu and tensor.is_contiguous()
+    if tensor.shape != shape or not plain or not start or start % 4:
+        raise ValueError(
+            f"The fused LSTM needs a contiguous float32 CPU tensor of shape {shape} here, but got "
+            f"{tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}; was a parameter replaced?"
+        )
+    return start // 4
 
 
 def borrow(size: int) -> Tensor:

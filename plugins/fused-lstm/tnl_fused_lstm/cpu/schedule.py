@@ -1,11 +1,15 @@
 """Deal the lanes of a call to groups of threads, and number their positions in the order of the work."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from tn_lightning.recurrent.lstm import LSTMCall
+from tn_lightning.recurrent.layers import RNNCall
+
+from .kernels.compiler import cached
 
 _BLOCK = 352  # About how many positions of a group go through the products without recurrence at a time.
 _NO_RESET = np.zeros((0, 0), bool)
@@ -33,17 +37,24 @@ class Schedule(NamedTuple):
     addresses: tuple[int, ...]
 
 
-def plan(call: LSTMCall, groups: int) -> Schedule:
+def plan(call: RNNCall, groups: int) -> Schedule:
     """Schedule a call. Every group gets a position, provided that so many lanes have one."""
     if call.lengths is None:
         lengths, order = np.array([call.input.shape[0]] * call.h.shape[1]), np.arange(call.h.shape[1])
     else:
-        lengths, order = call.lengths.copy(), (-call.lengths).argsort(kind="stable")
+        lengths, order = call.lengths.astype(np.int64), (-call.lengths).argsort(kind="stable")
     reset = _NO_RESET if call.reset is None else call.reset.copy()
-    return Schedule(*_plan(lengths, order, reset, groups, call.directions, call.packed))
+    return Schedule(*planner()(lengths, order, reset, groups, call.directions, call.packed))
 
 
-@numba.njit(cache=True, boundscheck=True)
+@functools.cache
+def planner() -> Callable[..., tuple]:
+    """Return the compiled part of `plan`."""
+    integers = numba.int64[::1]
+    arguments = integers, integers, numba.boolean[:, ::1], numba.int64, numba.int64, numba.boolean
+    return cached(numba.njit, _plan, arguments, boundscheck=True)
+
+
 def _plan(
     lengths: np.ndarray, order: np.ndarray, reset: np.ndarray, groups: int, directions: int, packed: bool
 ) -> tuple:

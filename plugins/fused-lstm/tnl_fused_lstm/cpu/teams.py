@@ -7,18 +7,32 @@ weights. The members of a group split its weights, and meet after every step.
 import functools
 import math
 
+import torch
+
+from .kernels.launch import openmp
+
 _CACHE = 1_100_000  # Bytes of recurrent weights that a core reads again quickly.
+
+
+def lacks_threads() -> str | None:
+    """Return why the kernels cannot use the threads that torch is set to, or None if they can."""
+    if openmp() is None and torch.get_num_threads() > 1:
+        return "this build of torch has no OpenMP threads to share; it needs torch.set_num_threads(1)"
+    return None
 
 
 @functools.lru_cache(1024)
 def share_out(
-    threads: int, steps: int, lanes: int, positions: int, inputs: int, hidden: int
+    threads: int, steps: int, lanes: int, positions: int, inputs: int, hidden: int, gates: float = 4
 ) -> tuple[int, int]:
-    """Give the numbers of threads and of groups that should be fastest, with at most `threads`."""
+    """Give the numbers of threads and of groups that should be fastest, with at most `threads`.
+
+    A gate in bfloat16 counts as a half.
+    """
 
     def nanoseconds(groups: int, members: int) -> float:
         """Estimate one thread's time, forward and backward. The constants are fitted on AMD Zen 5."""
-        weights, recurrent = 4 * hidden * (inputs + hidden) / members, 4 * hidden * hidden / members
+        weights, recurrent = (gates * hidden * depth / members for depth in (inputs + hidden, hidden))
         own = max(steps, positions * math.ceil(lanes / groups) / lanes)
         arithmetic = own * (0.027 * weights + 1.5 * hidden / members)
         packing = weights * (0.5 if groups == 1 else 0.8 if 4 * recurrent <= _CACHE else 2.0)

@@ -81,7 +81,7 @@ class Passes:
     """Runs the layers of one call. Every tensor that it is given must be contiguous."""
 
     def __init__(self, call: LSTMCall) -> None:
-        self.lengths, self.reset, self.directions = call.lengths, call.reset, call.directions
+        self.directions = call.directions
         self.leading, self.dtype = call.input.shape[:-1], _dtype(call)
         _, self.lanes, self.hidden = call.h.shape
         self.table = _table(call)
@@ -92,9 +92,10 @@ class Passes:
         self.precision = "tf32" if torch.backends.cudnn.rnn.fp32_precision == "tf32" else "tf32x3"  # type: ignore[attr-defined]
 
     def forward(
-        self, input: Tensor, h: Tensor, c: Tensor, weights: Sequence[LSTMWeights], keep: bool
+        self, input: Tensor, state: Sequence[Tensor], weights: Sequence[LSTMWeights], keep: bool
     ) -> tuple[LSTMResult, list[Tensor]]:
         """Give a layer's results, and what `backward` needs."""
+        h, c = state
         if self.dirty:  # The caller's padding may hold NaN. The layers' own holds zeros.
             input, self.dirty = input.masked_fill(self.table[:, :, None] < 0, 0), False
         input = input.to(self.dtype).flatten(0, -2)

@@ -9,12 +9,25 @@ class Job(NamedTuple):
     """One pass over one direction of one layer, as sizes and addresses. An address of 0 means absent.
 
     The schedule's arrays are described in `tnl_fused_lstm.cpu.schedule`. A record is what one position keeps
-    for the backward pass: its gates, then the c and h that it started from.
+    for the backward pass: its gates, the state that it started from, and the cell's notes, each in whole
+    cache lines. The gates come in runs of WIDTH units, all gates of a run together; the last may be shorter.
     """
 
+    # The kernels: the time loop, the cell's step, and those of the products.
+    loop: int
+    step: int
+    pack: int
+    multiply: int
+    tile: int
+    paired: int  # 1 if the tile multiplies pairs of bfloat16.
+    # The sizes, and what the cell says of itself.
     inputs: int
     hidden: int
     output_stride: int
+    record_size: int
+    gates: int
+    states: int
+    sums_apart: int
     # The schedule.
     groups: int
     width: int
@@ -31,21 +44,22 @@ class Job(NamedTuple):
     weight_ih: int
     weight_hh: int
     records: int
-    scratch: int
     # The forward pass reads the initial state and writes the output and the final state. The backward pass
-    # reads the gradients of those two, and writes the initial state's.
+    # reads the gradients of those two, and writes the initial state's. A gap leads from h to a second tensor.
     output: int
-    h_in: int
-    c_in: int
-    h_out: int
-    c_out: int
+    state_in: int
+    gap_in: int
+    state_out: int
+    gap_out: int
+    # Working memory: the groups', and with `paired` the threads'.
+    scratch: int = 0
+    spare: int = 0
     # Forward only.
     bias_ih: int = 0
     bias_hh: int = 0
     gate_order: int = 0
     keep_records: int = 0
     # Backward only.
-    backward: int = 0
     d_input: int = 0
     add_to_d_input: int = 0
     d_weight_ih: int = 0
@@ -61,6 +75,14 @@ class Share(NamedTuple):
     member: int
     members: int
     barrier: int
+
+
+@inline
+def share_of(job: Job, team: Share, task: int) -> Share:
+    """Return a task's share. There is a task for each thread of the team, or each group if those are more."""
+    group = task % job.groups
+    members = max(1, (team.members - group + job.groups - 1) // job.groups)
+    return Share(group, task // job.groups, members, team.barrier if team.members > job.groups else 0)
 
 
 @inline
@@ -109,10 +131,13 @@ def spread(floats: int) -> int:
 
 
 @inline
-def record_layout(hidden: int) -> tuple[int, int, int]:
-    """Give the offsets of c and h in a record, and its size.
+def next_state(job: Job, share: Share, step: int, rank: int, records: int) -> tuple[int, int, bool]:
+    """Return where a lane's state goes before a step, its gap, and whether it goes as zeros.
 
-    The gates come in runs of WIDTH units, all four gates of one run together; the last run may be shorter.
+    That is the lane's place among the step's `records`, or the final state if the lane has ended.
     """
-    c = lines(4 * hidden)
-    return c, c + lines(hidden), spread(c + 2 * lines(hidden))
+    position = start_of(job, share, step) + rank
+    if position < start_of(job, share, step + 1):
+        state = records + rank * job.record_size + lines(job.gates * job.hidden)
+        return state, lines(job.hidden), is_reset(job, position)
+    return job.state_out + lane_of(job, share, rank) * job.hidden, job.gap_out, False

@@ -1,4 +1,4 @@
-"""Compile the kernels, or load them from the disk, and run a job on torch's own threads.
+"""Run a job on torch's own threads.
 
 A second pool would compete with torch's, whose threads keep spinning after each operator. So a job is started
 through the OpenMP library that torch is linked with, as a compiler starts a parallel region.
@@ -7,81 +7,17 @@ through the OpenMP library that torch is linked with, as a compiler starts a par
 import array
 import ctypes
 import functools
-import hashlib
-import os
-import sys
-from pathlib import Path
 from typing import Any
 
-import numba
 import torch
 from llvmlite import ir
 from numba import types
-from numba.core import event
-from tqdm import tqdm
 
-from .backward import backward
-from .forward import forward
-from .job import Job, Share, wait
-from .machine import call_function, entry, instruction, pointer
-from .weight_gradients import sum_groups
+from .job import Share
+from .machine import I64, call_function, entry, inline, instruction, pointer, type_of
 
-_job = numba.typeof(Job(*[0] * len(Job._fields)))
-_FIELDS = len(Job._fields)
-
-
-@instruction(_job(types.int64))
-def _read_job(builder: Any, address: Any) -> Any:
-    return builder.load(pointer(builder, address, ir.ArrayType(address.type, _FIELDS)))
-
-
-class _Announcer(event.Listener):
-    """Says that compiling has begun. Loading from the cache raises no such event."""
-
-    said = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self.said and os.environ.get("LOCAL_RANK", "0") == "0":
-            notice = (
-                "Compiling the fused LSTM for this processor. This happens once, and takes a few seconds."
-            )
-            tqdm.write(notice, sys.stderr)  # Above a progress bar, not through it.
-        self.said = True
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-@functools.cache
-def compiled() -> Any:
-    """Give the function that each thread runs."""
-    # Numba's cache notices a change in this file alone, but its key includes the function's closure.
-    sources = hashlib.sha256(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    )
-    version = int.from_bytes(sources.digest()[:7])
-
-    def work(message: int) -> int:
-        job, barrier = _read_job(message // 4), entry(message // 4, _FIELDS)
-        thread = call_function(entry(message // 4, _FIELDS + 1)) if barrier else 0
-        threads = call_function(entry(message // 4, _FIELDS + 2)) if barrier else 1
-        # OpenMP may grant fewer threads than were asked for, so the shares are worked out here.
-        for task in range(thread, max(threads, job.groups), threads):
-            group = task % job.groups
-            members = max(1, (threads - group + job.groups - 1) // job.groups)
-            share = Share(group, task // job.groups, members, barrier if threads > job.groups else 0)
-            if job.backward:
-                backward(job, share)
-            else:
-                forward(job, share)
-        if job.d_weight_ih:
-            everyone = Share(0, thread, threads, barrier)
-            wait(everyone)
-            sum_groups(job, everyone)
-        return version
-
-    with event.install_listener("numba:run_pass", _Announcer()):
-        return numba.cfunc(types.int64(types.int64), cache=True, error_model="numpy", _nrt=False)(work)
+_NO_TEAM = [0, 0, 0]
+_Kernel = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 @functools.cache
@@ -96,11 +32,35 @@ def openmp() -> tuple[Any, list[int]] | None:
     return start, [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in inside]
 
 
-def launch(job: Job, threads: int) -> None:
-    """Run a job to its end, without the interpreter's lock."""
+def launch(job: tuple[int, ...], threads: int) -> None:
+    """Run a job to its end, without the interpreter's lock.
+
+    The job's first field is the address of a kernel. Each thread calls that with the address of a message,
+    from which it reads the job and its own place in the team.
+    """
     team = openmp() if threads > 1 else None
-    message = array.array("q", (*job, *(team[1] if team else [0])))
+    message = array.array("q", (*(team[1] if team else _NO_TEAM), *job))
     if team:
-        team[0](compiled().address, message.buffer_info()[0], threads, 0)
+        team[0](job[0], message.buffer_info()[0], threads, 0)
     else:
-        compiled().ctypes(message.buffer_info()[0])
+        _Kernel(job[0])(message.buffer_info()[0])
+
+
+def reader(job: Any) -> Any:
+    """Return the instruction that reads a job of this class from a message."""
+
+    @instruction(type_of(job)(types.int64))
+    def read(builder: ir.IRBuilder, message: ir.Value) -> ir.Value:
+        address = builder.add(builder.lshr(message, I64(2)), I64(2 * len(_NO_TEAM)))
+        return builder.load(pointer(builder, address, ir.ArrayType(I64, len(job._fields))))
+
+    return read
+
+
+@inline
+def team_of(message: int) -> Share:
+    """Return the thread as a member of all threads, which may be fewer than were asked for."""
+    barrier = entry(message // 4, 0)
+    if not barrier:
+        return Share(0, 0, 1, 0)
+    return Share(0, call_function(entry(message // 4, 1)), call_function(entry(message // 4, 2)), barrier)

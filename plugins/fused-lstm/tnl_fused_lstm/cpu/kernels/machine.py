@@ -17,6 +17,10 @@ _features = _features.split(",")
 WIDTH = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
 """Floats in a vector."""
 REGISTERS = 32 if WIDTH == 16 or "+neon" in _features else 16
+BFLOAT16 = WIDTH == 16 and "+avx512bf16" in _features
+"""Whether the processor multiplies vectors of bfloat16."""
+AMX = "+amx-bf16" in _features
+"""Whether it has Intel's matrix unit for bfloat16, which oneDNN uses and these kernels do not."""
 LINE = 16
 """Floats in a cache line."""
 
@@ -24,7 +28,6 @@ I32, I64, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, WIDTH)
 
 inline = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
-routine = register_jitable(error_model="numpy", _nrt=False)
 
 
 def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -40,6 +43,22 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
         return intrinsic(lambda _, *given: (signature.return_type(types.StarArgTuple(given)), generate))
 
     return define
+
+
+def caller(arguments: Any) -> Any:
+    """Return the instruction that calls a kernel by its address, with one tuple of this type."""
+
+    @instruction(types.void(types.int64, arguments))
+    def call_kernel(builder: ir.IRBuilder, address: ir.Value, values: ir.Value) -> None:
+        kind = ir.FunctionType(ir.IntType(8).as_pointer(), [values.type])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), [values])
+
+    return call_kernel
+
+
+def type_of(integers: Any) -> Any:
+    """Return Numba's type for a named tuple of integers."""
+    return types.NamedUniTuple(types.int64, len(integers._fields), integers)
 
 
 def pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type = FLOAT) -> ir.Value:
@@ -70,6 +89,13 @@ def emit_prefetch(builder: ir.IRBuilder, place: ir.Value, level: int) -> None:
 def entry(builder: ir.IRBuilder, table: ir.Value, index: ir.Value) -> ir.Value:
     """Read one entry of an int64 array."""
     return builder.load(builder.gep(pointer(builder, table, I64), [index]))
+
+
+@instruction(types.boolean(types.int64))
+def flag(builder: ir.IRBuilder, byte: ir.Value) -> ir.Value:
+    """Read a bool, by its address in bytes."""
+    kind = ir.IntType(8)
+    return builder.icmp_unsigned("!=", builder.load(builder.inttoptr(byte, kind.as_pointer())), kind(0))
 
 
 @instruction(types.int64(types.int64))

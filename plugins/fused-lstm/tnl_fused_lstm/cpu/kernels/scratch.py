@@ -7,45 +7,62 @@ from .machine import inline
 
 
 class Scratch(NamedTuple):
-    """The addresses of a group's working arrays."""
+    """The addresses of a group's working arrays.
+
+    The gradients of the two sums are one array unless the cell keeps them apart, and so are the biases'.
+    """
 
     weight_ih: int
     weight_hh: int
-    d_gates: int
+    d_input_sums: int
+    d_h_sums: int
     input: int
     h: int
-    dh: int
-    dc: int
+    d_states: int
     d_weight_ih: int
     d_weight_hh: int
-    d_bias: int
+    d_bias_ih: int
+    d_bias_hh: int
     end: int
 
 
 @inline
-def _lay_out(start: int, inputs: int, hidden: int, capacity: int, width: int, first: bool) -> Scratch:
+def _lay_out(job: Job, start: int, first: bool) -> Scratch:
     """Lay a group's working arrays out from `start`. The first group sums straight into the results."""
-    weight_hh = start + 4 * hidden * lines(inputs)
-    d_gates = weight_hh + 4 * hidden * lines(hidden)
-    input = d_gates + capacity * spread(4 * hidden)
-    h = input + capacity * lines(inputs)
-    dh = h + capacity * lines(hidden)
-    dc = dh + width * lines(hidden)
-    d_weight_ih = dc + width * lines(hidden)
-    d_weight_hh = d_weight_ih + (0 if first else lines(4 * hidden * inputs))
-    d_bias = d_weight_hh + (0 if first else lines(4 * hidden * hidden))
-    end = d_bias + lines(4 * hidden)
-    return Scratch(start, weight_hh, d_gates, input, h, dh, dc, d_weight_ih, d_weight_hh, d_bias, end)
+    sums = job.gates * job.hidden
+    weight_hh = start + sums * lines(job.inputs)
+    d_input_sums = weight_hh + sums * lines(job.hidden)
+    d_h_sums = d_input_sums + job.sums_apart * job.capacity * spread(sums)
+    input = d_h_sums + job.capacity * spread(sums)
+    h = input + job.capacity * lines(job.inputs)
+    d_states = h + job.capacity * lines(job.hidden)
+    d_weight_ih = d_states + job.width * job.states * lines(job.hidden)
+    d_weight_hh = d_weight_ih + (0 if first else lines(sums * job.inputs))
+    d_bias_ih = d_weight_hh + (0 if first else lines(sums * job.hidden))
+    d_bias_hh = d_bias_ih + job.sums_apart * lines(sums)
+    return Scratch(
+        start,
+        weight_hh,
+        d_input_sums,
+        d_h_sums,
+        input,
+        h,
+        d_states,
+        d_weight_ih,
+        d_weight_hh,
+        d_bias_ih,
+        d_bias_hh,
+        d_bias_hh + lines(sums),
+    )
 
 
 @inline
-def group_offset(group: int, inputs: int, hidden: int, capacity: int, width: int) -> int:
+def group_offset(job: Job, group: int) -> int:
     """Count the floats of scratch that the groups before this one take."""
-    first = _lay_out(0, inputs, hidden, capacity, width, True).end
-    return first + (group - 1) * _lay_out(0, inputs, hidden, capacity, width, False).end if group else 0
+    return _lay_out(job, 0, True).end + (group - 1) * _lay_out(job, 0, False).end if group else 0
 
 
 @inline
 def scratch_of(job: Job, group: int) -> Scratch:
-    start = job.scratch + group_offset(group, job.inputs, job.hidden, job.capacity, job.width)
-    return _lay_out(start, job.inputs, job.hidden, job.capacity, job.width, group == 0)
+    """Return the addresses of a group's working arrays."""
+    return _lay_out(job, job.scratch + group_offset(job, group), group == 0)

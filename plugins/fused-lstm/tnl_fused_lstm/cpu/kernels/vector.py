@@ -6,12 +6,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import models, overload, register_model
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
 
 from .machine import I32, I64, VECTOR, WIDTH, call, instruction, pointer
 
 Vector = Any
 """For annotations: a value of the Numba type below."""
+Vectors = tuple[Vector, ...]
 INTEGERS = ir.VectorType(I32, WIDTH)
 
 
@@ -25,7 +27,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, VECTOR)
 
 
-_vector = _VectorType("fused_lstm_vector")
+vector = _VectorType("fused_lstm_vector")
 
 
 def emit_splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
@@ -85,13 +87,13 @@ def emit_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Val
     return call(builder, f"fmuladd.v{WIDTH}f32", VECTOR, a, b, c)
 
 
-splat = instruction(_vector(types.float32))(emit_splat)
-load = instruction(_vector(types.int64, types.int64))(emit_load)
-store = instruction(types.void(types.int64, _vector, types.int64))(emit_store)
-multiply_add = instruction(_vector(_vector, _vector, _vector))(emit_multiply_add)
+splat = instruction(vector(types.float32))(emit_splat)
+load = instruction(vector(types.int64, types.int64))(emit_load)
+store = instruction(types.void(types.int64, vector, types.int64))(emit_store)
+multiply_add = instruction(vector(vector, vector, vector))(emit_multiply_add)
 
 
-@instruction(_vector(_vector, _vector, _vector, _vector))
+@instruction(vector(vector, vector, vector, vector))
 def where_less(
     builder: ir.IRBuilder, a: ir.Value, b: ir.Value, then: ir.Value, otherwise: ir.Value
 ) -> ir.Value:
@@ -99,18 +101,63 @@ def where_less(
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
-@instruction(_vector(_vector))
+@instruction(vector(vector, vector, vector))
+def where_zero(builder: ir.IRBuilder, a: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
+    """Choose by a == 0."""
+    return builder.select(builder.fcmp_ordered("==", a, VECTOR(None)), then, otherwise)
+
+
+@intrinsic(prefer_literal=True)
+def load_each(_: Any, number: Any, address: Any, gap: Any, count: Any) -> Any:
+    """Load a tuple of vectors that lie `gap` apart. Their `number` must be a constant."""
+    result = types.UniTuple(vector, number.literal_value)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> Any:
+        places = _places(builder, result.count, *values[1:3])
+        return context.make_tuple(builder, result, [emit_load(builder, at, values[3]) for at in places])
+
+    return result(number, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def store_each(_: Any, vectors: Any, address: Any, gap: Any, count: Any) -> Any:
+    """Store a tuple of vectors `gap` apart."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> Any:
+        for i, at in enumerate(_places(builder, len(vectors), *values[1:3])):
+            emit_store(builder, at, builder.extract_value(values[0], i), values[3])
+        return context.get_dummy_value()
+
+    return types.void(vectors, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def add_each(_: Any, first: Any, second: Any) -> Any:
+    """Add two tuples of vectors, entry by entry."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> Any:
+        entries = (cgutils.unpack_tuple(builder, each) for each in values)
+        return context.make_tuple(builder, first, list(map(builder.fadd, *entries)))
+
+    return first(first, first), generate
+
+
+def _places(builder: ir.IRBuilder, number: int, address: ir.Value, gap: ir.Value) -> list[ir.Value]:
+    return [builder.add(address, builder.mul(gap, I64(i))) for i in range(number)]
+
+
+@instruction(vector(vector))
 def low_bits_as_exponent(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     """Shift each float's lowest bits into its exponent field."""
     return builder.bitcast(builder.shl(builder.bitcast(value, INTEGERS), INTEGERS([23] * WIDTH)), VECTOR)
 
 
 def _define(operation: Callable[..., Any], emit: Callable[..., ir.Value]) -> None:
-    apply = instruction(_vector(_vector, _vector))(emit)
+    apply = instruction(vector(vector, vector))(emit)
 
     @overload(operation, jit_options={"forceinline": True})
     def _(a, b):  # type: ignore[no-untyped-def]
-        return (lambda a, b: apply(a, b)) if a == b == _vector else None
+        return (lambda a, b: apply(a, b)) if a == b == vector else None
 
 
 _define(operator.add, ir.IRBuilder.fadd)

@@ -1,74 +1,70 @@
-"""The gradients of the weights and biases, from those of the gates."""
+"""The gradients of the weights and biases, from those of the sums."""
 
-from .job import Job, Share, columns_of, record_layout, spread, start_of, wait
-from .machine import WIDTH, routine
-from .product import Rows, multiply, pack
+from .job import Job, Share, columns_of, lines, spread, start_of, wait
+from .machine import WIDTH, inline
+from .product import multiply, pack
+from .product_kernels import Rows
 from .scratch import Scratch, scratch_of
 from .vector import load, splat, store
 
 
-@routine
-def add_weight_gradients(job: Job, share: Share, scratch: Scratch, position: int, count: int) -> None:
+@inline
+def add_weight_gradients(
+    job: Job, team: Share, share: Share, scratch: Scratch, position: int, count: int
+) -> None:
     """Add one block's part to the group's gradients. The block that comes last in time starts them."""
-    gates, stride = 4 * job.hidden, spread(4 * job.hidden)
-    _, h_offset, size = record_layout(job.hidden)
+    sums, stride = job.gates * job.hidden, spread(job.gates * job.hidden)
     add = position + count < start_of(job, share, job.steps)
-    first, rows = columns_of(share, gates)
-    factors = (
-        (
-            scratch.d_weight_ih if share.group else job.d_weight_ih,
-            scratch.input,
-            job.inputs,
-            Rows(job.input, job.inputs, job.rows + 2 * position),
-        ),
-        (
-            scratch.d_weight_hh if share.group else job.d_weight_hh,
-            scratch.h,
-            job.hidden,
-            Rows(job.records + position * size + h_offset, size, 0),
-        ),
-    )
+    first, rows = columns_of(share, sums)
+    input = Rows(job.input, job.inputs, job.rows + 2 * position)
+    h = Rows(job.records + position * job.record_size + lines(sums), job.record_size, 0)
     # Each member packs some of the columns, and then multiplies its rows by every member's.
-    for _, packed, total, source in factors:
+    for packed, source, total in (scratch.input, input, job.inputs), (scratch.h, h, job.hidden):
         left, columns = columns_of(share, total)
-        pack(packed + left * count, Rows(source.base + left, source.stride, source.table), count, columns)
+        own = Rows(source.base + left, source.stride, source.table)
+        pack(job, packed + left * count, own, count, columns)
     wait(share)
-    for gradient, packed, total, _ in factors:
+    d_weight_ih = scratch.d_weight_ih if share.group else job.d_weight_ih
+    d_weight_hh = scratch.d_weight_hh if share.group else job.d_weight_hh
+    for gradient, d_sums, packed, total in (
+        (d_weight_ih, scratch.d_input_sums, scratch.input, job.inputs),
+        (d_weight_hh, scratch.d_h_sums, scratch.h, job.hidden),
+    ):
         for member in range(share.members):
             left, columns = columns_of(Share(share.group, member, share.members, 0), total)
-            result = Rows(gradient + first * total + left, total, 0)
+            result, transposed = Rows(gradient + first * total + left, total, 0), Rows(d_sums + first, 1, 0)
             multiply(
-                result,
-                Rows(scratch.d_gates + first, 1, 0),
-                stride,
-                packed + left * count,
-                rows,
-                count,
-                columns,
-                add,
+                job, team, result, transposed, stride, packed + left * count, (rows, count, columns), add
             )
-    for column in range(first, first + rows if count else 0, WIDTH):
-        at, n = scratch.d_bias + column, gates - column
-        summed = splat(0.0)
+    if count:
+        _add_rows(scratch.d_bias_ih + first, scratch.d_input_sums + first, stride, count, rows, add)
+    if count and job.sums_apart:
+        _add_rows(scratch.d_bias_hh + first, scratch.d_h_sums + first, stride, count, rows, add)
+
+
+@inline
+def _add_rows(to: int, source: int, stride: int, count: int, columns: int, keep: bool) -> None:
+    for column in range(0, columns, WIDTH):
+        n, summed = columns - column, splat(0.0)
         for i in range(count):
-            summed = summed + load(scratch.d_gates + i * stride + column, n)
-        store(at, summed + load(at, n) if add else summed, n)
+            summed = summed + load(source + i * stride + column, n)
+        store(to + column, summed + load(to + column, n) if keep else summed, n)
 
 
-@routine
-def sum_groups(job: Job, everyone: Share) -> None:
+@inline
+def sum_groups(job: Job, team: Share) -> None:
     """Add the groups' gradients of the weights up, in a fixed order, once all groups have finished."""
-    gates = 4 * job.hidden
+    sums = job.gates * job.hidden
     for group in range(job.groups):
         scratch = scratch_of(job, group)
         if group:
-            _add(everyone, job.d_weight_ih, scratch.d_weight_ih, gates * job.inputs, True)
-            _add(everyone, job.d_weight_hh, scratch.d_weight_hh, gates * job.hidden, True)
-        _add(everyone, job.d_bias_ih, scratch.d_bias, gates, group > 0)
-        _add(everyone, job.d_bias_hh, scratch.d_bias, gates, group > 0)
+            _add(team, job.d_weight_ih, scratch.d_weight_ih, sums * job.inputs, True)
+            _add(team, job.d_weight_hh, scratch.d_weight_hh, sums * job.hidden, True)
+        _add(team, job.d_bias_ih, scratch.d_bias_ih, sums, group > 0)
+        _add(team, job.d_bias_hh, scratch.d_bias_hh, sums, group > 0)
 
 
-@routine
+@inline
 def _add(share: Share, to: int, source: int, total: int, keep: bool) -> None:
     first, count = columns_of(share, total)
     for i in range(first, first + count, WIDTH):

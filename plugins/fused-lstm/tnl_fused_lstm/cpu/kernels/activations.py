@@ -1,12 +1,9 @@
-"""The mathematics of an LSTM cell, on one vector of units."""
+"""The sigmoid and tanh of a vector, accurate to float32 relative to their own size."""
 
 import math
 
 from .machine import inline
 from .vector import Vector, low_bits_as_exponent, multiply_add, splat, where_less
-
-Gates = tuple[Vector, Vector, Vector, Vector]
-"""The input, forget, cell and output gates."""
 
 _LIMIT = 40.0  # Beyond this, a sigmoid is within 1e-17 of 0 or 1.
 _ROUNDER = 1.5 * 2**23 + 127  # Added to a float32, leaves its nearest integer plus 127 in the lowest bits.
@@ -30,39 +27,13 @@ def _expm1(x: Vector) -> Vector:
 
 
 @inline
-def _sigmoid(x: Vector) -> Vector:
+def sigmoid(x: Vector) -> Vector:
+    """Return 1 / (1 + exp(-x)), which saturates at exactly 0 and 1."""
     return where_less(x, splat(-_LIMIT), splat(0.0), splat(1.0) / (_expm1(splat(0.0) - x) + splat(2.0)))
 
 
 @inline
-def _tanh(x: Vector) -> Vector:
+def tanh(x: Vector) -> Vector:
+    """Return tanh(x), which saturates at exactly -1 and 1."""
     grown = _expm1(x + x)
     return grown / (grown + splat(2.0))
-
-
-@inline
-def activate(sums: Gates) -> Gates:
-    """Turn the gates' weighted sums into their values."""
-    return _sigmoid(sums[0]), _sigmoid(sums[1]), _tanh(sums[2]), _sigmoid(sums[3])
-
-
-@inline
-def advance(gates: Gates, previous: Vector) -> tuple[Vector, Vector]:
-    """Give tanh(c) and c, from the gates and the previous c."""
-    c = multiply_add(gates[1], previous, gates[0] * gates[2])
-    return _tanh(c), c
-
-
-@inline
-def differentiate(gates: Gates, previous: Vector, dh: Vector, dc: Vector) -> tuple[Gates, Vector]:
-    """Give the gradients of the gates' sums and of the previous c, from those of h and c."""
-    i, f, g, o = gates
-    squashed, one = advance(gates, previous)[0], splat(1.0)
-    dc = multiply_add(dh * o, one - squashed * squashed, dc)
-    sums = (
-        dc * g * (i * (one - i)),
-        dc * previous * (f * (one - f)),
-        dc * i * (one - g * g),
-        dh * squashed * (o * (one - o)),
-    )
-    return sums, dc * f
