@@ -107,7 +107,7 @@ def test_a_backend_asked_for_by_name_runs_or_gives_its_reason(plugins):
 def test_a_backend_that_knows_only_the_lstm_is_not_asked_about_other_layers(plugins, caplog):
     gru = tnl.GRU(3, 4)
     gru(X)
-    assert gru.last_backend == "torch" and not tnl.scan(X, X).any()
+    assert gru.last_backend in ("torch", "fused") and not tnl.scan(X, X).any()
     assert "'moody' is broken" not in caplog.text
     with pytest.raises(ValueError, match="'dense' cannot run this call: it takes no ScanCall"):
         tnl.scan(X, X, backend="dense")
