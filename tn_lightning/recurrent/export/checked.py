@@ -51,7 +51,7 @@ def export(network: nn.Module, example: Nest, path: str | os.PathLike[str]) -> N
         path: Ends in `.onnx`, which needs the extra `tn-lightning[onnx]`, or in `.pt2`.
 
     Example:
-        >>> export(tnl.CausalConv(2, 4, 3), torch.randn(5, 1, 2), "model.pt2")
+        >>> tnl.export(tnl.CausalConv(2, 4, 3), torch.randn(5, 1, 2), "model.pt2")
         >>> program = torch.export.load("model.pt2").module()
         >>> start = torch.ones(6, dtype=torch.bool)
         >>> output, state = program(torch.randn(9, 6, 2), start, torch.zeros(2, 6, 2))
