@@ -125,3 +125,43 @@ def test_a_changed_corpus_is_refused_and_another_file_is_tested_whole(command, d
     assert "--data.test" in command("test", run).mistake
     text.rename("other.txt")
     assert command("test", run, "--data.test", "other.txt").path("test/loss")
+
+
+RANDOM_SPLIT = """
+import lightning, numpy as np, torch
+from torch.utils.data import DataLoader, TensorDataset, random_split
+
+class Data(lightning.LightningDataModule):
+    def setup(self, stage):
+        with np.load("points.npz") as arrays:
+            points = TensorDataset(torch.tensor(arrays["input"]).float(), torch.tensor(arrays["target"]))
+        self.train, self.test = random_split(points, [0.8, 0.2])
+        with open("splits.txt", "a") as file:
+            print(self.test.indices, file=file)
+
+    def train_dataloader(self):
+        return DataLoader(self.train, batch_size=16, shuffle=True)
+
+    def test_dataloader(self):
+        return DataLoader(self.test, batch_size=16)
+
+class Plain(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 3)
+
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self.layer(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+"""
+
+
+def test_a_setup_that_splits_at_random_splits_alike_for_every_stage(command):
+    Path("own.py").write_text(RANDOM_SPLIT)
+    line = (*LINE, "--data", "own.Data")
+    assert command(*line).path("test/loss") == command("test", FOLDER).path("test/loss")
+    assert command(*line, "--resume", "--trainer.max_epochs", 3).status == 0
+    splits = Path("splits.txt").read_text().splitlines()
+    assert len(splits) == 5 and len(set(splits)) == 1

@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import registry
+from .._internal import rng
 from .._internal.distributed import is_rank_zero
 from .._internal.tensorboard import forget_from, writers
 from ..config.errors import ConfigError, blame, blame_layers
@@ -88,11 +89,13 @@ class Run:
             self.start = prepare(self.experiment, stage, self.earlier, self.runs)
             self.engine, self.data = self.start.engine, self.start.data
             self._make_trainer()
+            restore_generators = rng.save_point()
             if self.training:
                 self._fit()
             else:
                 _say(f"Weights: {self.start.weights or 'untrained, since no run has this name yet'}")
                 self._evaluate(stage, self.start.checkpoint)
+            restore_generators()  # A `setup` that splits at random runs again, and must split alike.
             if self.command == "run" and self._has_test_data():
                 # Under SLURM, Lightning reads None as the hpc_ckpt file that an old folder may hold.
                 resumed = self.earlier and self.start.checkpoint
