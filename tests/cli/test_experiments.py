@@ -165,3 +165,12 @@ def test_a_setup_that_splits_at_random_splits_alike_for_every_stage(command):
     assert command(*line, "--resume", "--trainer.max_epochs", 3).status == 0
     splits = Path("splits.txt").read_text().splitlines()
     assert len(splits) == 5 and len(set(splits)) == 1
+
+
+@pytest.mark.parametrize("flags", [(), ("--model", "own.Plain")], ids=["engine", "plain"])
+def test_it_warns_of_a_restarted_epoch_only_where_that_is_true(command, flags):
+    Path("own.py").write_text(RANDOM_SPLIT)
+    line = ("fit", "classifier.yaml", "--data", "own.Data", *flags, "--resume", "--trainer.max_steps")
+    command(*line, 3)
+    resumed = command(*line, 8)
+    assert resumed.status == 0 and ("before the epoch ended" in resumed.err) == bool(flags)

@@ -11,13 +11,18 @@ from typing import TextIO
 _LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
+EPOCH_RESTARTS = "You're resuming from a checkpoint that ended before the epoch ended"
+"""Lightning's warning, which is untrue of this library's engines and data modules."""
+
 # About Lightning's insides, or about choices that the command makes on purpose.
 _IDLE_WARNINGS = (
     ".*LeafSpec",
-    "You're resuming from a checkpoint that ended before the epoch ended",
+    EPOCH_RESTARTS,
     "You defined a `validation_step` but have no `val_dataloader`",
     "You have overridden `transfer_batch_to_device`",
     "The number of training batches .* is smaller than the logging interval",
+    "The dirpath has changed",
+    ".* WeightAveraging callback, but loading a checkpoint outside the 'fit' stage",
     "Checkpoint directory .* exists and is not empty",
     "This process .* is multi-threaded",
 )

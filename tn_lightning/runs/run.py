@@ -1,6 +1,7 @@
 """One run of a config, from its folder to its report."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,11 @@ from ..config.errors import ConfigError, blame, blame_layers
 from ..config.experiment import Experiment, Saving
 from ..config.tree import as_list, merge
 from ..data.loading.module import EpochDataModule
+from ..engine import Engine
 from ..log import Log
 from ..recipes import Recipe
 from . import processes, trained
-from .console import say
+from .console import EPOCH_RESTARTS, say
 from .folder import RunFolder, checkpoint_at
 from .folder_lock import claim
 from .hyperparameters import Hyperparameters
@@ -163,6 +165,8 @@ class Run:
             _say(f"Resuming from {checkpoint}, at step {step}.")
         elif self._was_extended:
             _say("This config's run was extended; one of that length from the start may end otherwise.")
+        if not (isinstance(self.engine, Engine) or isinstance(self.data, EpochDataModule)):
+            warnings.filterwarnings("default", EPOCH_RESTARTS)
         try:
             trainer.fit(self.engine, datamodule=self.data, ckpt_path=checkpoint, weights_only=True)
         except StoppedAndSaved:
