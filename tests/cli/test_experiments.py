@@ -22,7 +22,6 @@ OTHER_EXPERIMENTS = {
     "trainer.min_epochs": 2,
     "trainer.callbacks": "histograms",
     "trainer.devices": 2,
-    "data.batch_size": 8,
     "data.test": "${datasets.parts.val}",
     "datasets.parts.1.shuffle.seed": 1,
 }
@@ -62,6 +61,21 @@ def test_another_batch_size_goes_on_in_a_new_run_with_the_optimizer(command):
     longer = command(*LINE, "--data.batch_size", 40, "--trainer.max_epochs", 3, "--ckpt_path", FOLDER)
     checkpoint = saved(longer.path("Checkpoint"))
     assert checkpoint["global_step"] == checkpoint["optimizer_states"][0]["state"][0]["step"] == 12
+
+
+def test_a_run_is_extended_with_another_batch_size_from_an_epochs_end_only(command):
+    command(*LINE)
+    other = (*LINE, "--resume", "--data.batch_size", 40)
+    assert "another experiment" in command(*other).mistake
+    assert "another experiment" in command("test", *LINE[1:], *other[3:], "--trainer.max_epochs", 3).mistake
+    longer = command(*other, "--trainer.max_epochs", 3)
+    checkpoint = saved(longer.path("Checkpoint"))
+    assert checkpoint["global_step"] == checkpoint["optimizer_states"][0]["state"][0]["step"] == 12
+    assert "data.batch_size: was 16 and is 40" in longer.out and longer.path("Config").parent == FOLDER
+
+    command(*LINE, "--trainer.max_steps", 3)
+    assert "inside an epoch" in command(*other[:-1], 8, "--trainer.max_steps", 9).mistake
+    assert command(*other, "--trainer.max_epochs", 4).path("Config").parent == FOLDER
 
 
 def test_more_data_that_no_split_touches_is_trained_on(command):

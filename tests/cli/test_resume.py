@@ -230,6 +230,7 @@ def test_a_schedule_of_fixed_length_is_not_extended(command):
     command(*line)
     refusal = command(*line, "--trainer.max_epochs", 3, "--resume").mistake
     assert refusal.startswith("trainer.max_epochs: was 2 and is 3, but the saved scheduler")
+    assert command(*line, "--trainer.max_time", "00:01:00:00", "--resume").status == 0
 
 
 def test_among_several_runs_it_takes_the_one_with_these_settings(command):
@@ -271,6 +272,7 @@ def test_a_run_that_stopped_early_is_not_trained_further(command):
     assert saved(again.path("Checkpoint"))["global_step"] == 10
     assert again.path("test/loss") == first.path("test/loss")
     longer = command(*line, "--resume", "--trainer.max_epochs", 20)
+    assert "was stopped early" in longer.out
     assert (longer.path("test/loss"), saved(longer.path("Checkpoint"))["global_step"]) == (
         first.path("test/loss"),
         10,

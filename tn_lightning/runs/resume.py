@@ -15,10 +15,12 @@ from lightning.pytorch import Trainer
 
 from ..config.errors import ConfigError
 from ..config.experiment import Experiment
+from ..config.tree import leaves
 from ..config.yaml_files import read
 from .folder import RunFolder
 
-_LENGTH = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
+_STEPS = {"trainer.max_steps", "trainer.max_epochs"}
+_LENGTH = (*_STEPS, "trainer.max_time")
 
 # Where a run computes and what it shows. Any other key may change the result.
 _FREE = (
@@ -31,7 +33,7 @@ _FREE = (
     *("trainer.num_sanity_val_steps", "trainer.limit_predict_batches"),
 )
 _FREE_IN_EVALUATION = ("data.test", "data.eval_batch_size", "trainer.limit_test_batches", "model.meters")
-_PER_PROCESS = ("batch_size", "lanes")
+_PER_PROCESS = ("data.batch_size", "data.lanes")
 _TRAINER_DEFAULTS = {name: each.default for name, each in inspect.signature(Trainer).parameters.items()}
 _MOST_SHOWN = 3
 
@@ -48,7 +50,7 @@ class EarlierRun:
         config: Its config.
         planned: The Trainer's arguments in it that its recipe has chosen.
         differences: What makes it another experiment, as its value and the present one by dotted key.
-        lengths: The same for the limits on its length.
+        lengths: The same for the limits on its length, and for a batch size that changes with them.
     """
 
     folder: RunFolder
@@ -61,6 +63,11 @@ class EarlierRun:
     def has_other_time(self) -> bool:
         """Whether `max_time` has changed."""
         return any(_is_within(key, ["trainer.max_time"]) for key in self.lengths)
+
+    @property
+    def has_other_batch(self) -> bool:
+        """Whether it is to go on with another batch size."""
+        return not self.lengths.keys().isdisjoint(_PER_PROCESS)
 
     @classmethod
     def compare(cls, folder: RunFolder, experiment: Experiment, free: Sequence[str]) -> "EarlierRun":
@@ -78,11 +85,13 @@ class EarlierRun:
             elif pair[0] == pair[1]:
                 found.pop(f"trainer.{name}", None)
         found = {key: pair for key, pair in found.items() if not _is_within(key, free)}
-        (key, then), (_, now) = _total_batch(saved), _total_batch(asked)
-        found.pop(key, None)
-        if then != now:
-            found[key] = (then, f"{now} over all processes")
         lengths = {key: found.pop(key) for key in list(found) if _is_within(key, _LENGTH)}
+        (key, then), (_, now) = _total_batch(saved), _total_batch(asked)
+        is_resized = found.pop(key, None) is not None
+        if then != now:
+            # At the same length it is another job of a sweep. The loader refuses it inside an epoch.
+            extends = is_resized and lengths.keys() & _STEPS
+            (lengths if extends else found)[key] = (then, f"{now} over all processes")
         return cls(folder, saved, planned, found, lengths)
 
     def describe(self) -> str:
@@ -97,6 +106,18 @@ class EarlierRun:
         earlier = self.config.get("provenance", {}).get("extended", [])
         limits = {key: then for key, (then, _) in self.lengths.items()}
         return [*earlier, {"step": step, **limits}] if limits else earlier
+
+    def refuse_fixed_length(self, checkpoint: Mapping[str, Any], path: Path) -> None:
+        """Raise if the number of steps changes under a saved scheduler that is made for it, as OneCycleLR is.
+
+        An engine refuses that too, but only once the run's config has been replaced, and no other module does.
+        """
+        is_fixed = any("total_steps" in state for state in checkpoint.get("lr_schedulers", ()))
+        if is_fixed and self.lengths.keys() & _STEPS:
+            raise ConfigError(
+                f"{self.describe()}, but the saved scheduler is made for the old length. Restore it, or "
+                f"replace --resume by --weights {path} to start from the weights alone."
+            )
 
     def refuse_if_past_its_end(self, trainer: Trainer) -> None:
         """Raise if new limits have left a Trainer nothing to train, which would report the old result."""
@@ -137,7 +158,7 @@ def find_trained(folders: Sequence[RunFolder], experiment: Experiment) -> Path |
     """
     trained = [folder for folder in folders if folder.checkpoints()]
     run = _find(trained, experiment, (*_FREE, *_FREE_IN_EVALUATION))
-    if run is not None and run.differences:
+    if run is not None and (run.differences or run.has_other_batch):
         raise ConfigError(
             f"{run.describe()}, so {run.folder.path} is another experiment. Name the run to evaluate, as in "
             f"--ckpt_path {run.folder.path}."
@@ -154,7 +175,7 @@ def _find(folders: Sequence[RunFolder], experiment: Experiment, free: Sequence[s
             if folder.checkpoints() or not (run.differences or run.lengths):
                 runs.append(run)
     same = [run for run in runs if not run.differences]
-    same.sort(key=lambda run: (bool(run.lengths), not run.folder.checkpoints()))
+    same.sort(key=lambda run: (run.has_other_batch, bool(run.lengths), not run.folder.checkpoints()))
     return next(iter(same or runs), None)
 
 
@@ -172,7 +193,7 @@ def _total_batch(config: Mapping[str, Any]) -> tuple[str, object]:
     trainer, data = config.get("trainer") or {}, config.get("data") or {}
     devices, nodes = trainer.get("devices", 1), trainer.get("num_nodes", 1)
     devices = len(devices) if isinstance(devices, list) else devices
-    sizes = ((f"data.{name}", data[name]) for name in _PER_PROCESS if data.get(name))
+    sizes = ((key, size) for key, size in leaves(data, "data") if key in _PER_PROCESS and size)
     key, size = next(sizes, ("trainer.devices", 1))
     factors = (size, devices, nodes)
     if all(isinstance(each, int) and each > 0 for each in factors):

@@ -163,6 +163,8 @@ class Run:
         trainer, checkpoint, step = self.trainer, self.start.checkpoint, self.start.step
         if checkpoint is not None:
             _say(f"Resuming from {checkpoint}, at step {step}.")
+            if self.earlier and self.earlier.lengths:
+                _say(f"Changed: {self.earlier.describe()}.")
         elif self._was_extended:
             _say("This config's run was extended; one of that length from the start may end otherwise.")
         if not (isinstance(self.engine, Engine) or isinstance(self.data, EpochDataModule)):
@@ -179,6 +181,8 @@ class Run:
             raise
         if self.earlier and trainer.global_step == step:
             self.earlier.refuse_if_past_its_end(trainer)
+        if checkpoint is not None and trainer.global_step == step and trainer.should_stop:
+            _say("That run was stopped early, and stays so. --ckpt_path without what stopped it trains on.")
 
     def _has_test_data(self) -> bool:
         data: Any = self.engine if self.data is None else self.data

@@ -6,7 +6,7 @@ from pathlib import Path
 from lightning.pytorch import LightningDataModule, LightningModule
 
 from .._internal import rng
-from ..config.errors import ConfigError, blame
+from ..config.errors import blame
 from ..config.experiment import Experiment
 from .checkpoints import load_weights, read_checkpoint
 from .folder import RunFolder, checkpoint_at
@@ -54,12 +54,8 @@ def prepare(experiment: Experiment, stage: str, earlier: EarlierRun | None, runs
     with blame(key):
         path = checkpoint_at(sources[key])
         saved = read_checkpoint(path)
-    has_fixed_length = any("total_steps" in state for state in saved.get("lr_schedulers", ()))
-    if earlier and earlier.lengths and has_fixed_length:
-        raise ConfigError(
-            f"{earlier.describe()}, but the saved scheduler is made for the old length. Restore it, or "
-            f"replace --resume by --weights {path} to start from the weights alone."
-        )
+    if earlier:
+        earlier.refuse_fixed_length(saved, path)
     rng.seed(experiment.seed)
     if stage == "predict":
         restore_references(experiment, saved)
