@@ -37,7 +37,7 @@ def test_a_recipes_run_loads_and_predicts_without_its_corpus(command):
     checkpoint, folder = trained.path("Checkpoint"), trained.path("Config").parent
     Path("text.txt").unlink()
     before = process_state()
-    for run in (folder, str(folder.parent), checkpoint):
+    for run in (folder, str(folder.parent), checkpoint, shutil.copy(checkpoint, "alone.ckpt")):
         engine = load(run)
         torch.testing.assert_close(engine.state_dict(), saved(checkpoint)["state_dict"], rtol=0, atol=0)
         assert not any(module.training for module in engine.modules())
@@ -85,7 +85,7 @@ def test_the_weights_keep_their_precision(command):
 
 
 def test_what_is_no_run_is_named(command):
-    trained = command("fit", "classifier.yaml")
+    trained = command("fit", "classifier.yaml", "--model.criterion", "torch.nn.CrossEntropyLoss")
     shutil.copy(trained.path("Checkpoint"), "alone.ckpt")
     trained.path("Checkpoint").write_bytes(b"torn")
     causes = {
@@ -96,3 +96,24 @@ def test_what_is_no_run_is_named(command):
     for run, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             load(run)
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        "marker.loss",
+        "{class_path: marker.Loss}",
+        "'${data.train}'",
+        "{class_path: mse, reduction: {class_path: npz}}",
+    ],
+)
+def test_a_checkpoint_alone_runs_nothing_that_it_names(command, criterion):
+    checkpoint = saved(command("fit", "classifier.yaml").path("Checkpoint"))
+    Path("marker.py").write_text("open('ran', 'w').close()")
+    checkpoint["tn_lightning_references"]["config"] = (
+        f"model: {{class_path: optim, network: relu, criterion: {criterion}}}"
+    )
+    torch.save(checkpoint, "alone.ckpt")
+    with pytest.raises(ValueError, match="copy the run's config"):
+        load("alone.ckpt")
+    assert not Path("ran").exists()

@@ -18,6 +18,10 @@ from .checkpoints import is_whole
 _PACKAGES = ("tn-lightning", "torch", "lightning", "torchmetrics", "numpy")
 
 
+class NoRunError(ValueError):
+    """A file or folder is there, but no config of a run is with it."""
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """`ROOT/NAME/version_N`. Files in it are replaced whole or not at all."""
@@ -61,7 +65,7 @@ class RunFolder:
         for run in runs:
             if run.config.is_file():
                 return run
-        raise ValueError(
+        raise NoRunError(
             f"{path} belongs to no run; give a folder such as lightning_logs/NAME/version_0 or a checkpoint "
             "in it, or copy the run's config.yaml beside the checkpoint."
         )

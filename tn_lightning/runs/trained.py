@@ -13,18 +13,21 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 
+from .. import registry
 from .._internal import rng
 from ..config.errors import blame
 from ..config.experiment import Experiment
 from ..config.nodes import REFERENCE
-from ..config.tree import leaves, merge
-from ..config.yaml_files import read
+from ..config.tree import CLASS, leaves, merge
+from ..config.yaml_files import dump, parse, read
 from ..data.datamodule import DataModule
 from ..recurrent.datamodule import SequenceDataModule
 from .checkpoints import load_weights, read_checkpoint
-from .folder import RunFolder, checkpoint_at
+from .folder import NoRunError, RunFolder, checkpoint_at
 
 _KEY = "tn_lightning_references"
+_MODEL_SECTIONS = ("seed_everything", "values", "model")
+_MODEL_KINDS = ("engines", "networks", "criteria", "optimizers", "schedulers", "meters")
 _PLAIN = (bool, int, float, str, list, tuple, dict, torch.Tensor)
 
 
@@ -34,7 +37,8 @@ def load(run: str | os.PathLike[str]) -> LightningModule:
     The training data is not read. The run's config imports the code that it names, so trust it as a script.
 
     Args:
-        run: A run's folder, `ROOT/NAME` for the newest run of that name, or a checkpoint in a run's folder.
+        run: A run's folder, `ROOT/NAME` for the newest run of that name, or a checkpoint. One that was copied
+            out of its run will do if its model is made of installed plugins alone.
 
     Returns:
         The engine. Call it as its network, or give it to a Trainer.
@@ -51,7 +55,7 @@ def load(run: str | os.PathLike[str]) -> LightningModule:
         >>> scores.shape[:2], engine.training
         (torch.Size([5, 1]), False)
     """
-    with _opened(run, {}) as (experiment, saved, path):
+    with _opened(run, _model_config(run)) as (experiment, saved, path):
         needed = {each.partition(".")[0] for each in _references(experiment) - experiment.referred.keys()}
         if "data" in needed:
             restore_data(experiment, saved, None)
@@ -77,21 +81,48 @@ def load_data(
         The data module. One without a `from_trained` method reads its training data again.
     """
     changes = {} if predict is None else {"data": {"predict": os.fspath(predict)}}
-    with _opened(run, changes) as (experiment, saved, _):
+    with _opened(run, merge(read(RunFolder.at(run).config), changes)) as (experiment, saved, _):
         restore_data(experiment, saved, None if predict is None else "predict")
         return experiment.get("data")
 
 
+def _model_config(run: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return a run's config, or else the part that a checkpoint holds, if that can run no code of its choice."""
+    try:
+        return read(RunFolder.at(run).config)
+    except NoRunError:
+        stored = read_checkpoint(path).get(_KEY, {}) if (path := Path(run).expanduser()).is_file() else {}
+        config = parse(stored.get("config", "{}"), str(run))
+        config = {name: config[name] for name in _MODEL_SECTIONS if name in config}
+        if "model" not in config or not _is_self_contained(config, stored):
+            raise
+        return config
+
+
+def _is_self_contained(config: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Return whether a config has no import path, no plugin but a model's, and no reference to data."""
+    plugins = {entry.name for entry in registry.entries() if entry.kind in _MODEL_KINDS}
+    known = {*stored["values"], *stored["arrays"]}
+    for key, value in leaves(config):
+        text = (
+            REFERENCE.sub(lambda at: "" if at[2] in known or at[2].startswith("values.") else ".", value)
+            if type(value) is str
+            else ""
+        )
+        if "." in text or (key.endswith(CLASS) and value not in plugins):
+            return False
+    return True
+
+
 @contextlib.contextmanager
 def _opened(
-    run: str | os.PathLike[str], changes: dict[str, Any]
+    run: str | os.PathLike[str], config: dict[str, Any]
 ) -> Iterator[tuple[Experiment, dict[str, Any], Path]]:
-    config, path = read(RunFolder.at(run).config), checkpoint_at(run)
-    saved = read_checkpoint(path)
+    saved = read_checkpoint(path := checkpoint_at(run))
     folders = [os.getcwd(), config.get("provenance", {}).get("directory", os.getcwd())]
     config |= {"trainer": {}, "logs": []}  # So that their modules need not be there.
     with rng.seeded(0):  # Puts the generators back, also if a module draws as it is imported.
-        experiment = Experiment(merge(config, {**changes, "import_from+": folders}))
+        experiment = Experiment(merge(config, {"import_from+": folders}))
         restore_references(experiment, saved)
         with experiment.applied():
             for seed in rng.seeders().values():  # Unlike `torch.manual_seed`, these leave an idle GPU alone.
@@ -122,10 +153,11 @@ def restore_references(experiment: Experiment, saved: dict[str, Any]) -> None:
 
 
 class References(Callback):
-    """Stores in each checkpoint what the model has taken from the data, as in `${data.vocabulary_size}`."""
+    """Stores in each checkpoint the model's config, and what references such as `${data.size}` stood for."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.stored: dict[str, dict[str, Any]] = {"values": {}, "arrays": {}}
+        config = {name: each for name, each in experiment.dump().items() if name in _MODEL_SECTIONS}
+        self.stored: dict[str, Any] = {"config": dump(config), "values": {}, "arrays": {}}
         for path in _references(experiment):
             value = experiment.referred.get(path, self)
             if isinstance(value, np.ndarray | np.generic):
