@@ -230,7 +230,6 @@ def test_a_schedule_of_fixed_length_is_not_extended(command):
     command(*line)
     refusal = command(*line, "--trainer.max_epochs", 3, "--resume").mistake
     assert refusal.startswith("trainer.max_epochs: was 2 and is 3, but the saved scheduler")
-    assert command(*line, "--trainer.max_time", "00:01:00:00", "--resume").status == 0
 
 
 def test_among_several_runs_it_takes_the_one_with_these_settings(command):

@@ -126,3 +126,10 @@ def test_a_task_that_would_train_alone_leaves_rank_zeros_files_alone(command, mo
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     assert "each would train alone" in command("run", "classifier.yaml", "--seed_everything", 1).mistake
     assert LAST.read_bytes() == before
+
+
+def test_a_schedule_of_fixed_length_goes_on_under_another_time_limit(command, signalled):
+    flags = ("--model.scheduler", "{class_path: one-cycle, max_lr: 0.1}")
+    assert signalled("train on_before_backward 2", signal.SIGTERM, *flags) == 3
+    resumed = command(*LINE, *flags, "--trainer.max_time", "00:01:00:00", "--resume")
+    assert_as_unbroken(command, resumed, *flags)
