@@ -110,7 +110,7 @@ class EarlierRun:
     def refuse_fixed_length(self, checkpoint: Mapping[str, Any], path: Path) -> None:
         """Raise if the number of steps changes under a saved scheduler that is made for it, as OneCycleLR is.
 
-        An engine refuses that too, but only once the run's config has been replaced, and no other module does.
+        An engine refuses that only once the run's config has been replaced, and other modules never do.
         """
         is_fixed = any("total_steps" in state for state in checkpoint.get("lr_schedulers", ()))
         if is_fixed and self.lengths.keys() & _STEPS:

@@ -26,7 +26,6 @@ from .checkpoints import load_weights, read_checkpoint
 from .folder import NoRunError, RunFolder, checkpoint_at
 
 _KEY = "tn_lightning_references"
-_MODEL_SECTIONS = ("seed_everything", "values", "model")
 _MODEL_KINDS = ("engines", "networks", "criteria", "optimizers", "schedulers", "meters")
 _PLAIN = (bool, int, float, str, list, tuple, dict, torch.Tensor)
 
@@ -87,30 +86,33 @@ def load_data(
 
 
 def _model_config(run: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return a run's config, or else the part that a checkpoint holds, if that can run no code of its choice."""
+    """Return a run's config, or else a checkpoint's own, if that can choose no code and no file."""
     try:
         return read(RunFolder.at(run).config)
     except NoRunError:
         stored = read_checkpoint(path).get(_KEY, {}) if (path := Path(run).expanduser()).is_file() else {}
-        config = parse(stored.get("config", "{}"), str(run))
-        config = {name: config[name] for name in _MODEL_SECTIONS if name in config}
-        if "model" not in config or not _is_self_contained(config, stored):
+        config = _model_part(parse(stored.get("config", "{}"), str(run)))
+        if "model" not in config or not _is_self_contained(config, {*stored["values"], *stored["arrays"]}):
             raise
         return config
 
 
-def _is_self_contained(config: dict[str, Any], stored: dict[str, Any]) -> bool:
-    """Return whether a config has no import path, no plugin but a model's, and no reference to data."""
+def _model_part(config: dict[str, Any]) -> dict[str, Any]:
+    return {name: config[name] for name in ("seed_everything", "values", "model") if name in config}
+
+
+def _is_self_contained(config: dict[str, Any], stored: set[str]) -> bool:
+    """Return whether a config has no import path, only a model's plugins, and only stored references."""
     plugins = {entry.name for entry in registry.entries() if entry.kind in _MODEL_KINDS}
-    known = {*stored["values"], *stored["arrays"]}
-    for key, value in leaves(config):
-        text = (
-            REFERENCE.sub(lambda at: "" if at[2] in known or at[2].startswith("values.") else ".", value)
-            if type(value) is str
-            else ""
-        )
-        if "." in text or (key.endswith(CLASS) and value not in plugins):
-            return False
+    for key, text in leaves(config):
+        if isinstance(text, str):
+            paths = {path for _, path in REFERENCE.findall(text) if not path.startswith("values.")}
+            if (
+                paths - stored
+                or "." in REFERENCE.sub("", text)
+                or (key.endswith(CLASS) and text not in plugins)
+            ):
+                return False
     return True
 
 
@@ -131,7 +133,7 @@ def _opened(
 
 
 def restore_data(experiment: Experiment, saved: dict[str, Any], stage: str | None) -> None:
-    """Give an experiment a data module that reads only what a stage needs, if its class allows that."""
+    """Set an experiment's data module to one that reads only what a stage needs, if its class allows."""
     unused = {"predict": ("train", "val", "test"), None: ("train", "val", "test", "predict")}.get(stage, ())
     make = experiment.partial("data", without=unused)
     if make is None:
@@ -156,8 +158,8 @@ class References(Callback):
     """Stores in each checkpoint the model's config, and what references such as `${data.size}` stood for."""
 
     def __init__(self, experiment: Experiment) -> None:
-        config = {name: each for name, each in experiment.dump().items() if name in _MODEL_SECTIONS}
-        self.stored: dict[str, Any] = {"config": dump(config), "values": {}, "arrays": {}}
+        config = dump(_model_part(experiment.dump()))
+        self.stored: dict[str, Any] = {"config": config, "values": {}, "arrays": {}}
         for path in _references(experiment):
             value = experiment.referred.get(path, self)
             if isinstance(value, np.ndarray | np.generic):
