@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.cli.support import SMALL_LSTM, saved
+from tn_lightning.config import read
 from tn_lightning.runs import load
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "format-1" / "runs"
@@ -56,3 +57,12 @@ def test_a_released_recipe_is_extended_by_its_own_command_line(released):
     assert (
         "version_0/checkpoints/last.ckpt, at step 20" in released("run", "char-lstm", *SMALL_LSTM, *flags).out
     )
+    folder = Path("lightning_logs/char-lstm/version_0")
+    assert read(folder / "config.yaml")["model"]["optimizer"]["fused"] is None
+    assert saved(folder / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["fused"] is None
+
+
+def test_a_new_run_of_a_recipe_is_fused_also_in_mixed_precision(command):
+    flags = ("--trainer.max_steps", 2, "--trainer.precision", "bf16-mixed")
+    checkpoint = saved(command("fit", "char-lstm", *SMALL_LSTM, *flags).path("Checkpoint"))
+    assert checkpoint["optimizer_states"][0]["param_groups"][0]["fused"] is True

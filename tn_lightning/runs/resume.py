@@ -15,7 +15,7 @@ from lightning.pytorch import Trainer
 
 from ..config.errors import ConfigError
 from ..config.experiment import Experiment
-from ..config.tree import leaves
+from ..config.tree import leaves, merge
 from ..config.yaml_files import read
 from .folder import RunFolder
 
@@ -23,7 +23,9 @@ _STEPS = {"trainer.max_steps", "trainer.max_epochs"}
 _LENGTH = (*_STEPS, "trainer.max_time")
 
 # Where a run computes and what it shows. Any other key may change the result.
+_FUSED = "model.optimizer.fused"
 _FREE = (
+    _FUSED,
     *("name", "checkpoint", "logs", "data.predict"),
     *("data.num_workers", "data.persistent_workers", "data.pin_memory", "data.on_device"),
     *("trainer.accelerator", "trainer.strategy", "trainer.devices", "trainer.num_nodes"),
@@ -93,6 +95,13 @@ class EarlierRun:
             extends = is_resized and lengths.keys() & _STEPS
             (lengths if extends else found)[key] = (then, f"{now} over all processes")
         return cls(folder, saved, planned, found, lengths)
+
+    def continued(self, experiment: Experiment) -> Experiment:
+        """Return the experiment with this run's `fused`, since its checkpoint sets that for the optimizer."""
+        then, now = (dict(leaves(each)) for each in (self.config, experiment.dump()))
+        if _FUSED not in now or then.get(_FUSED) == now[_FUSED]:
+            return experiment
+        return Experiment(merge(experiment.dump(), {"model": {"optimizer": {"fused": then.get(_FUSED)}}}))
 
     def describe(self) -> str:
         """Say how the experiment at hand differs from this run's."""

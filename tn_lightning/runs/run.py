@@ -68,6 +68,8 @@ class Run:
         self.earlier = find_resumable(folders, self.experiment) if resume else None
         if self.training and not resume and os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
             self.earlier = find_requeued(folders, self.experiment)
+        if self.earlier:
+            self.experiment = self.earlier.continued(self.experiment)
         recipe = self.experiment.get("recipe")
         with blame("recipe"):
             self.recipe: Recipe = registry.load("recipes", recipe)() if recipe else Recipe()

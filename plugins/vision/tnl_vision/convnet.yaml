@@ -16,7 +16,7 @@ model:
     outputs: ${data.num_classes}
   criterion: ${data.criterion}   # Cross-entropy, or for COCO its binary form.
   meters: ${data.meters}         # The error, or for COCO mean AP, precision and recall.
-  optimizer: {class_path: adamw, lr: 0.005, weight_decay: 0.05}
+  optimizer: {class_path: adamw, lr: 0.005, weight_decay: 0.05, fused: true}
   scheduler: warmup-cosine
 
 trainer:

@@ -19,7 +19,7 @@ model:
     dropout: 0.1
     cell: lstm            # Or gru, min-gru.
   criterion: cross-entropy
-  optimizer: {class_path: adamw, lr: 0.01, weight_decay: 0.1}
+  optimizer: {class_path: adamw, lr: 0.01, weight_decay: 0.1, fused: true}
   scheduler: warmup-cosine
   meters:
     perplexity: perplexity
