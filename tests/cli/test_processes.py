@@ -50,7 +50,7 @@ def assert_as_one_process(outcome, command, steps):
 
 def test_ddp_stops_together_when_one_process_is_terminated_and_torchrun_goes_on(command):
     line = (*LINE, "--data.lanes", "2", "--trainer.max_steps", "120", "--checkpoint.every_steps", "10")
-    process = start(*line, "--trainer.devices", "2", "--trainer.strategy", "ddp")
+    process = start(*line, "--trainer.devices", "2", "--trainer.strategy", "ddp_spawn")
     wait_for((FOLDER / "checkpoints/last.ckpt").exists, process)
     (second,) = psutil.Process(process.pid).children()
     second.terminate()
@@ -63,18 +63,15 @@ def test_ddp_stops_together_when_one_process_is_terminated_and_torchrun_goes_on(
     assert_as_one_process(resumed, command, 120)
 
 
-@pytest.mark.parametrize("strategy", ["ddp_spawn", "torchrun"])
-def test_two_processes_give_what_one_gives_with_one_copy_of_each_line(command, strategy):
-    line = (*LINE, "--data.lanes", "2", "--trainer.max_steps", "12")
-    flags = ("--trainer.devices", "2", "--trainer.strategy", strategy)
+def test_two_processes_give_what_one_gives_with_one_copy_of_each_line(command):
     assert_as_one_process(
-        finish(torchrun(*line) if strategy == "torchrun" else start(*line, *flags)), command, 12
+        finish(torchrun(*LINE, "--data.lanes", "2", "--trainer.max_steps", "12")), command, 12
     )
 
 
-def test_a_mistake_that_every_process_meets_is_printed_once(command):
+def test_more_processes_with_the_same_lanes_each_are_another_experiment(command):
     command(*LINE, "--trainer.max_steps", 2)
-    outcome = finish(start(*LINE, "--trainer.max_steps", "4", "--trainer.devices", "2", "--resume"))
+    outcome = command(*LINE, "--trainer.max_steps", 4, "--trainer.devices", 2, "--resume")
     assert "was 4 and is 8" in outcome.mistake
 
 

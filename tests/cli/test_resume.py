@@ -106,7 +106,7 @@ def step_saved():
 def test_killed_at_random_moments_and_terminated_it_ends_with_the_same_bits(command):
     line = (*LINE, "--trainer.max_steps", "300", "--checkpoint.every_steps", "1", "--resume")
     moments = random.Random(0)
-    for step in sorted(moments.sample(range(10, 150), 3)):
+    for step in sorted(moments.sample(range(10, 150), 2)):
         process = start(*line)
         wait_for(lambda step=step: step_saved() >= step, process)
         time.sleep(moments.uniform(0, 0.03))

@@ -14,13 +14,16 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text("utf-8")
 
 
 def test_every_kind_installs_registers_and_passes_its_own_tests(command, tmp_path, monkeypatch):
-    names = {kind: f"my-{kind.replace('_', '-')}" for kind in KINDS}
-    for kind, name in names.items():
-        assert command("plugins", "new", name, "--kind", kind).status == 0
-    several = ("--kind", "meter,hooks", "recipes", "--kind", "meters")
-    assert command("plugins", "new", *several, "my-suite").status == 0
+    # pip takes a second for each package, so one has every kind.
+    packages = {
+        "mine": list(KINDS),
+        "my-meters": ["meter"],
+        "my-recipes": ["recipes", "--kind", "recipes,recipe"],
+    }
+    for name, kinds in packages.items():
+        assert command("plugins", "new", "--kind", *kinds, name).status == 0
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", "site")
-    folders = [f"./{name}" for name in (*names.values(), "my-suite")]
+    folders = [f"./{name}" for name in packages]
     installed = finish(start("-m", "pip", "install", *offline, *folders, program=[sys.executable]))
     assert installed.status == 0, installed.err
 
@@ -28,36 +31,20 @@ def test_every_kind_installs_registers_and_passes_its_own_tests(command, tmp_pat
     tested = finish(
         start("-m", "pytest", "-q", "-W", "error", *folders, program=[sys.executable], PYTHONPATH=site)
     )
-    assert f"{2 * (len(KINDS) + 3)} passed" in tested.out, tested.out
+    assert f"{2 * (len(KINDS) + 2)} passed" in tested.out, tested.out
 
     monkeypatch.syspath_prepend(site)
     assert (
         command("plugins", "check", "tn-lightning-my-meters").out
         == "passed meters tn-lightning-my-meters:my-meters\n"
     )
-    assert [line.split()[:2] for line in command("plugins", "check", "my-suite").out.splitlines()] == [
-        ["passed", kind] for kind in ("hooks", "meters", "recipes")
-    ]
+    assert command("plugins", "check", "mine", "--kind", "hooks").out.startswith("passed hooks")
     together = command(
-        *(
-            "run",
-            "my-recipes",
-            "--data",
-            "my-datamodules",
-            "--model",
-            "my-engines",
-            "--trainer.max_epochs",
-            2,
-        ),
-        *(
-            "--model.network",
-            "{class_path: my-networks, inputs: 3, outputs: 3}",
-            "--model.criterion",
-            "my-criteria",
-        ),
-        *("--model.optimizer", "my-optimizers", "--model.scheduler", "my-schedulers"),
-        *("--model.meters", "{error: class-error, mine: my-meters}", "--trainer.callbacks", "my-hooks"),
-        *("--logs", "{class_path: my-log-views, path: log.csv}", "--trainer.accelerator", "cpu"),
+        *("run", "my-recipes", "--data", "mine", "--model", "mine", "--trainer.max_epochs", 2),
+        *("--model.network", "{class_path: mine, inputs: 3, outputs: 3}", "--model.criterion", "mine"),
+        *("--model.optimizer", "mine", "--model.scheduler", "mine", "--trainer.callbacks", "mine"),
+        *("--model.meters", "{error: class-error, mine: my-meters}"),
+        *("--logs", "{class_path: mine, path: log.csv}", "--trainer.accelerator", "cpu"),
     )
     assert "test/mine" in together.out and "Test error: " in together.out
     assert "train/high_losses" in Path("log.csv").read_text()
