@@ -190,7 +190,12 @@ def register(kind: str, name: str, plugin: Any = None) -> Any:
 
 
 def unregister(kind: str, name: str) -> None:
-    """Take back what `register` added."""
+    """Take back what `register` added.
+
+    Args:
+        kind: Its kind.
+        name: Its name.
+    """
     if _registered.pop((kind, name), None) is None:
         raise UnknownPluginError(f"No {name!r} was registered among the {kind} in this process.")
 

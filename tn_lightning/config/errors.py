@@ -1,4 +1,4 @@
-"""Telling a user's mistake, which gets one line, from a bug, which keeps its traceback."""
+"""Tell a user's mistake, which gets one line, from a bug, which keeps its traceback."""
 
 import contextlib
 import sys

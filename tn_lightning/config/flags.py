@@ -1,4 +1,4 @@
-"""Changing a config from the command line."""
+"""Change a config from the command line."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Finding the class or the function that a config names."""
+"""Find the class or the function that a config names."""
 
 import inspect
 import pkgutil

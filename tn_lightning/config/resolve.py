@@ -1,4 +1,4 @@
-"""Checking a config's names, keys and values, before anything is built."""
+"""Check a config's names, keys and values, before anything is built."""
 
 import dataclasses
 import functools

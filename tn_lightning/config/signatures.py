@@ -33,7 +33,7 @@ _NAMES_BY_KIND = {
 
 @dataclass(frozen=True)
 class Slot:
-    """A place in a config.
+    """One argument or item of a config.
 
     Attributes:
         hint: The type of its value.

@@ -1,4 +1,4 @@
-"""Checking a plain value against an argument's type.
+"""Check a plain value against an argument's type.
 
 Only jsonargparse's registered types are left to it. It would read all other text again as YAML 1.1, in which
 "no" is false and "1:30" is 90.

@@ -1,4 +1,4 @@
-"""Reading and writing YAML 1.2, as plain data only."""
+"""Read and write YAML 1.2, as plain data only."""
 
 import os
 import re

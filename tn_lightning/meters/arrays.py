@@ -31,7 +31,7 @@ def moved(array: Array, device: torch.device, copy: bool = False) -> Tensor:
 
 
 def together(arrays: Sequence[Array]) -> Sequence[Array]:
-    """Bring arrays to one place: a device, if any of them is on one."""
+    """Move arrays to one device, if any of them is a tensor."""
     device = None
     for array in arrays:
         if type(array) is not np.ndarray and isinstance(array, Tensor) and not (device and array.is_cpu):

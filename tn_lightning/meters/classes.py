@@ -70,7 +70,7 @@ class ClassMeter(Meter):
         raise self._inputs.error(f"{found}; give the target the output's shape without {where}, the classes.")
 
     def _two_classes(self, scores: Array, target: Array) -> tuple[Array, Array, State]:
-        """Give each single score a rival for class 0: the score at which both classes are as likely."""
+        """Pair each single score with a rival for class 0: the score at which both classes are as likely."""
         if len(scores) and not is_float(scores):
             raise self._inputs.error(
                 f"single scores must be floats, but these are {scores.dtype}; convert them."

@@ -41,7 +41,7 @@ class Inputs:
         return None if value is None else self.whole(name, value, -math.inf)
 
     def read(self, *values: Values) -> Sequence[Array]:
-        """Return inputs as arrays in one place, without a graph. They may share memory with the inputs."""
+        """Return inputs as arrays on one device, without a graph. They may share memory with the inputs."""
         try:
             return together(tuple(map(_read, values)))
         except MaskedError as error:

@@ -1,4 +1,4 @@
-"""Writing the package of a new plugin."""
+"""Write the package of a new plugin."""
 
 from .package import write_package
 

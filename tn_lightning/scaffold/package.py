@@ -1,4 +1,4 @@
-"""Filling in the templates."""
+"""Fill in the templates."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Running the right check for an installed plugin."""
+"""Run the right check for an installed plugin."""
 
 import copy
 from collections.abc import Callable, Mapping

@@ -58,8 +58,8 @@ def check_resume(build: Callable[[], Sequence[Any]], *, every: int = 1, **traine
         wanted = _finish(build, options, saver, None)
         require(saver.saved, "The run has no training step to resume from.")
         chosen = list(saver.saved.items())[::every]
-        for path, place in chosen:
-            with promise(f"A run that resumes from {place} must end as the unbroken one"):
+        for path, position in chosen:
+            with promise(f"A run that resumes from {position} must end as the unbroken one"):
                 got = _finish(build, options, _SaveAlways(None), path)
                 for name, value in got.items():
                     same(value, wanted[name], where=name)
@@ -108,12 +108,12 @@ class _SaveAlways(Checkpoint):
         self.started = False
         self._batches = 0
 
-    def _save(self, trainer: Trainer, place: str) -> None:
+    def _save(self, trainer: Trainer, position: str) -> None:
         # Lightning does not save a request to stop, so the run would go on.
         if self.folder is not None and not trainer.should_stop:
             path = self.folder / f"{len(self.saved)}.ckpt"
             trainer.save_checkpoint(path)
-            self.saved[path] = f"{place} of epoch {trainer.current_epoch}"
+            self.saved[path] = f"{position} of epoch {trainer.current_epoch}"
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.started = True

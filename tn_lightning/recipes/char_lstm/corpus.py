@@ -1,4 +1,4 @@
-"""Reading text files as documents."""
+"""Read text files as documents."""
 
 import os
 import re

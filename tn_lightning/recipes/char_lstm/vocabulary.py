@@ -1,4 +1,4 @@
-"""Turning text into symbols and back."""
+"""Turn text into symbols and back."""
 
 import re
 import unicodedata
