@@ -1,0 +1,5 @@
+"""Forecasts from a table of time series, with tn-lightning. Names are imported on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
