@@ -381,3 +381,11 @@ def test_reading_many_entries_finds_the_damage_that_reading_each_does(monkeypatc
     Path("x.bin").write_bytes(np.arange(12, dtype="<i4").tobytes())
     alone = outcome(lambda reader, numbers: [reader[number] for number in numbers])
     assert outcome(tnl.IndexedDatasetReader.__getitems__) == alone
+
+
+def test_a_record_refuses_masked_entries(tmp_path):
+    with tnl.IndexedDatasetWriter(tmp_path / "a.idx", dtype="record") as writer:
+        with pytest.raises(ValueError, match="masked entries"):
+            writer.add({"level": np.ma.array([1, 2, 3], mask=[0, 1, 0], fill_value=-9999)})
+        writer.add({"level": np.ma.array([1, 2, 3])})
+    assert [each["level"].tolist() for each in tnl.IndexedDatasetReader(tmp_path / "a.idx")] == [[1, 2, 3]]

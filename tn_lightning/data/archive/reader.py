@@ -127,7 +127,7 @@ class IndexedDatasetReader(Dataset):
 
 
 def check_data_length(index: Index, path: Path, length: int) -> int:
-    """Give the number of bytes that the index describes, which the data file must have."""
+    """Return the number of bytes that the index describes, which the data file must have."""
     needed = index.elements * index.kind.dtype.itemsize
     if length < needed:
         raise ArchiveError(

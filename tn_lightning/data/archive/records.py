@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._internal.arrays import raw_bytes
+from ..._internal.arrays import as_array, raw_bytes
 
 _TYPE_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 _TYPES = {name: getattr(torch, name) for name in [*_TYPE_NAMES.split(), "complex64", "complex128"]}
@@ -45,7 +45,7 @@ def encode(record: object) -> bytes:
         if isinstance(value, Tensor) and (name := str(value.dtype).removeprefix("torch.")) in _TYPES:
             return {"tensor": [name, list(value.shape), *put(raw_bytes(value).data)]}
         if isinstance(value, np.ndarray) and value.dtype.name in _TYPES:
-            data = value.astype(value.dtype.name, copy=False).tobytes()
+            data = as_array(value).astype(value.dtype.name, copy=False).tobytes()
             return {"array": [value.dtype.name, list(value.shape), *put(data)]}
         raise TypeError(
             f"A record cannot hold {value!r:.60} ({type(value).__name__}); it takes mappings, lists, tuples, "
