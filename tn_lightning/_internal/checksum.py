@@ -18,17 +18,12 @@ _PRIMITIVES = (str, int, float, NoneType)
 
 def checksum(value: Any, batched: bool = False) -> int:
     """Return a sum over an item's content. A batch's goes by rows, so that no order or grouping counts."""
+    if isinstance(value, _PRIMITIVES):
+        return crc32(repr(value).encode())
     if isinstance(value, Tensor):
-        if not batched:
-            try:  # The usual kind of tensor needs no conversion, which is most of the cost.
-                return crc32(value.numpy().data)
-            except (BufferError, RuntimeError, TypeError):
-                pass
         data = raw_bytes(value if value.layout is torch.strided else value.to_dense())
     elif (fields := children(value)) is not None:
         return sum([checksum(item, batched) for _, item in fields])
-    elif isinstance(value, _PRIMITIVES):
-        return crc32(repr(value).encode())
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         data = np.frombuffer(value.tobytes(), np.uint8)
     else:
