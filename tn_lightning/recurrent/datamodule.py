@@ -7,9 +7,9 @@ from ..data.indices import check_count
 from ..data.loading.module import EpochDataModule
 from ..engine import Engine
 from .carry import Carry
+from .lane_sampler import Settings
 from .loader import ChunkLoader
 from .network import takes_reset
-from .plan import Settings
 from .source import SequenceSource
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..data.indices import stable_generator
 from . import packing
-from .pouring import pour
 
 
 class Lane(NamedTuple):
@@ -42,7 +41,7 @@ class Schedule:
         mid_chunk: Whether a sequence may start inside a chunk.
         labelled: Keep enough of each sequence in its last chunk for its label to learn from. For that, even
             without `mid_chunk`, a long one starts inside a chunk, after idle steps.
-        cut: Pour sequences longer than a chunk across the lanes, so that all are equally full.
+        cut: Cut sequences longer than a chunk across the lanes, so that all are equally full.
         warmup: Steps by which a piece that starts at a cut begins earlier.
         phase: From 0 to 1; moves the cuts, and with them the chunks' boundaries, by that part of a chunk.
 
@@ -75,12 +74,12 @@ class Schedule:
         self._first = self._unscored = np.zeros_like(self._length)
         self._by_length = _groups(self._length)
         if cut:
-            poured = pour(lengths - whole, loads, chunk, unit, warmup, phase)
-            added = packing.one_each(poured.length, unit)._replace(sequence=poured.sequence)
+            pieces = packing.cut_across_lanes(lengths - whole, loads, chunk, unit, warmup, phase)
+            added = packing.one_each(pieces.length, unit)._replace(sequence=pieces.sequence)
             blocks = packing.Blocks(*map(np.concatenate, zip(blocks, added, strict=True)))
-            lane, self._length = np.append(lane, poured.lane), np.append(self._length, poured.length)
-            self._first = np.append(self._first, poured.first)
-            self._unscored = np.append(self._unscored, poured.unscored)
+            lane, self._length = np.append(lane, pieces.lane), np.append(self._length, pieces.length)
+            self._first = np.append(self._first, pieces.first)
+            self._unscored = np.append(self._unscored, pieces.unscored)
             loads = np.bincount(lane, blocks.size, lanes).astype(np.int64)
         longest_first = np.argsort(-loads, kind="stable")
         self.chunks = -(-loads[longest_first[: np.count_nonzero(loads)]] // chunk)

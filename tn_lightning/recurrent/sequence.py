@@ -89,7 +89,7 @@ class Sequence:
         return form
 
     def check(self, first: "Sequence", form: Form, length: int) -> None:
-        """Refuse a sequence that differs from the plan, which has the `form` of the `first` sequence."""
+        """Refuse a sequence that has not the expected length, or not the `form` of the `first` sequence."""
         # A field of the whole sequence may happen to be as long as it is, but hardly in the first one too.
         if self.others and (
             lost := [key for key, steps in self.others.items() if steps and first.others.get(key, True)]

@@ -34,7 +34,7 @@ class SequenceSource(Source):
     """Measures each sequence once, however often and wherever it is drawn.
 
     Attributes:
-        planners: Its `Planner`s, by their settings.
+        lane_samplers: Its `LaneSampler`s, by their settings.
     """
 
     def __init__(self, stage: str, given: Any, lengths: Any, num_workers: int) -> None:
@@ -45,7 +45,7 @@ class SequenceSource(Source):
             )
         dataset = None if isinstance(given, list | tuple) else as_dataset(given)
         super().__init__(stage, given, dataset, len(given if dataset is None else dataset))
-        self.planners: dict[Any, Any] = {}
+        self.lane_samplers: dict[Any, Any] = {}
         self._num_workers = 0 if dataset is None else num_workers
         self._measured, self._lengths = np.empty(0, np.int64), np.empty(0, np.int64)
         if lengths is not None:
@@ -107,4 +107,4 @@ class SequenceSource(Source):
         return Sequence(sample, index)
 
     def __getstate__(self) -> object:
-        return ByValue({**vars(self), "planners": {}})  # They refer back to it.
+        return ByValue({**vars(self), "lane_samplers": {}})  # They refer back to it.

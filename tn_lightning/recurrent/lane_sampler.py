@@ -1,7 +1,7 @@
-"""Planning the epochs of a dataset of sequences, so that all have the same number of chunks.
+"""Which sequences come in which lane in each epoch, so that all epochs have the same number of chunks.
 
-Lightning reads a loader's length once. So that length is the most that any of a few trial epochs needs; a
-shorter epoch is spread out over it, and the rare longer one is drawn again.
+Lightning reads a loader's length once. So that length is the most that any of a few trial epochs needs,
+with room for the longest sequence. A shorter epoch is spread out over it; a rare longer one is drawn again.
 """
 
 import zlib
@@ -35,7 +35,7 @@ class Settings:
     align_labels: bool
 
 
-class Plan(NamedTuple):
+class EpochLanes(NamedTuple):
     """One process's epoch.
 
     Attributes:
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     load: Load
 
 
-class Planner:
+class LaneSampler:
     """Makes each epoch's schedule. It is the same one, reordered, unless sequences are drawn or cut anew.
 
     Args:
@@ -84,7 +84,7 @@ class Planner:
         if (longest := source.longest(first)) > lengths.max():  # Leave room for it, or it would never come.
             with_it = self._schedule(np.append(lengths, longest), settings, None)
             self.chunks = max(self.chunks, int(with_it.chunks[0]))
-        self._latest: tuple[Epoch, Plan] | None = None
+        self._latest: tuple[Epoch, EpochLanes] | None = None
 
     def layout(self) -> dict[str, int]:
         """Return what stands for the sequences in a checkpoint."""
@@ -94,13 +94,13 @@ class Planner:
             "checksum of the lengths": zlib.crc32(self._lengths.astype("<i8").tobytes()),
         }
 
-    def plan(self, epoch: Epoch) -> Plan:
+    def lay_out(self, epoch: Epoch) -> EpochLanes:
         """Lay out an epoch."""
         if self._latest is None or self._latest[0] != epoch:
-            self._latest = epoch, self._plan(epoch)
+            self._latest = epoch, self._lay_out(epoch)
         return self._latest[1]
 
-    def _plan(self, epoch: Epoch) -> Plan:
+    def _lay_out(self, epoch: Epoch) -> EpochLanes:
         if epoch.format == 1:  # It had one draw, fixed cuts, and sequences that start with a chunk.
             schedule = self._schedule(
                 self._lengths, replace(self._settings, warmup=0, align_labels=False), None
@@ -125,7 +125,7 @@ class Planner:
                 sequence.check(self._first, self.form, lengths.item(sequence.index))
             return found
 
-        return Plan(lanes, int(schedule.chunks[rank]) + spare if lanes else 0, load)
+        return EpochLanes(lanes, int(schedule.chunks[rank]) + spare if lanes else 0, load)
 
     def _fitting(self, epoch: Epoch) -> tuple[Schedule, Draw, np.ndarray]:
         for attempt in range(_MOST_DRAWS):
