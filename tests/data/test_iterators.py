@@ -17,7 +17,7 @@ import torch
 
 import tn_lightning as tnl
 from tests.data.helpers import DRAWS, assert_same, global_state, ids, numbered
-from tn_lightning._internal.pickling import Parcel
+from tn_lightning._internal.pickling import Pickled
 from tn_lightning.data.loading.workers import Workers, prefetch
 
 pytestmark = pytest.mark.usefixtures("no_worker_left")
@@ -265,10 +265,10 @@ def test_a_program_that_ends_in_the_middle_of_a_pass_ends_quietly():
 def test_a_memory_map_travels_as_its_place_in_the_file():
     np.save("map.npy", np.arange(2**20).reshape(4, -1))
     view = np.load("map.npy", mmap_mode="r")[1:, ::-1]
-    parcel = Parcel((view, tnl.TensorDataset(view.base)))
-    assert len(parcel.pickled) < 2000
-    assert not parcel.shared
-    array, dataset = parcel.open()
+    pickled = Pickled((view, tnl.TensorDataset(view.base)))
+    assert len(pickled.data) < 2000
+    assert not pickled.shared
+    array, dataset = pickled.load()
     assert np.array_equal(array, view)
     assert dataset[1][0] == 2**18
 
@@ -354,7 +354,7 @@ def test_a_dataset_with_lambdas_is_pickled_and_copied():
     stack = tnl.ListDataset(range(3), lambda item: 2 * item).transform(lambda x: x + step)
     for clone in (copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
         assert list(clone(stack)) == [1, 3, 5]
-    assert list(Parcel(Own()).open()) == [0, 2, 4]
+    assert list(Pickled(Own()).load()) == [0, 2, 4]
 
 
 MODULE_LEVEL = np.random.default_rng(0)

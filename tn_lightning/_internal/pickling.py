@@ -23,8 +23,8 @@ from .files import Location, locate
 T = TypeVar("T")
 
 
-class Parcel(Generic[T]):
-    """A value that is pickled at once, closures included, and unpickled by `open`.
+class Pickled(Generic[T]):
+    """A value that is pickled at once, closures included, and unpickled by `load`.
 
     A large tensor travels in shared memory, and a large memory map as its position in its file.
 
@@ -37,11 +37,11 @@ class Parcel(Generic[T]):
         stream = io.BytesIO()
         pickler = _Pickler(stream, keep)
         pickler.dump(value)
-        self.pickled, self.shared, self.has_closure = stream.getvalue(), pickler.shared, pickler.has_closure
+        self.data, self.shared, self.has_closure = stream.getvalue(), pickler.shared, pickler.has_closure
 
-    def open(self) -> T:
+    def load(self) -> T:
         """Return the value."""
-        return _Unpickler(io.BytesIO(self.pickled), self.shared).load()
+        return _Unpickler(io.BytesIO(self.data), self.shared).load()
 
 
 class ByValue:
@@ -55,16 +55,16 @@ class ByValue:
         self.value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel.open, (self._parcel(),)
+        return Pickled.load, (self._pickle(),)
 
     def __deepcopy__(self, memo: dict[int, object]) -> object:
         return copy.deepcopy(self.value, memo)
 
-    def _parcel(self) -> Parcel:
+    def _pickle(self) -> Pickled:
         keep: tuple[type, ...] = (nn.Module, Tensor)
         if lightning := sys.modules.get("lightning.pytorch"):  # Datasets do without Lightning.
             keep += (lightning.Trainer, lightning.LightningDataModule, lightning.loggers.Logger)
-        return Parcel(self.value, keep)
+        return Pickled(self.value, keep)
 
 
 def sends_closures(kind: type[T]) -> type[T]:
@@ -96,8 +96,8 @@ class _ByValueIfClosure(ByValue):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with contextlib.suppress(Exception):  # Other faults are for the outer pickle to solve or report.
-            if (parcel := self._parcel()).has_closure:
-                return Parcel.open, (parcel,)
+            if (pickled := self._pickle()).has_closure:
+                return Pickled.load, (pickled,)
         return _same, (self.value,)
 
 
@@ -145,8 +145,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _shared(number: int) -> object:
-    """Stand for a look-up in `Parcel.shared`. A `persistent_id` would cost a call for every number."""
-    raise pickle.UnpicklingError(f"Shared object {number} can be had only through `Parcel.open`.")
+    """Stand for a look-up in `Pickled.shared`. A `persistent_id` would cost a call for every number."""
+    raise pickle.UnpicklingError(f"Shared object {number} can be had only through `Pickled.load`.")
 
 
 def _same(value: T) -> T:

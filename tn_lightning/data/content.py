@@ -19,8 +19,8 @@ from .._internal.tree import children
 from .dataset import Dataset
 from .nests import named_fields
 from .request import ReadRequest
-from .sources.foreign import ForeignDataset
-from .wrappers.tracing import origins
+from .sources.adapted import AdaptedDataset
+from .wrappers.tracing import by_source
 
 _STORED_SAMPLES = 32
 _LOADED_SAMPLES = 8  # of a source that runs users' code, which may decode
@@ -33,10 +33,10 @@ def hash_content(dataset: Dataset) -> dict[str, str]:
 
     A source that runs users' code is read twice, and the fields that differ are left out as random.
     """
-    found = list(origins(dataset, _spaced(len(dataset), _STORED_SAMPLES)))
+    found = list(by_source(dataset, _spaced(len(dataset), _STORED_SAMPLES)))
     if all(source._raw_reader() for source, _ in found):
         return _hash_fields(found)
-    found = list(origins(dataset, _spaced(len(dataset), _LOADED_SAMPLES)))
+    found = list(by_source(dataset, _spaced(len(dataset), _LOADED_SAMPLES)))
     with seeded(0):
         first, second = _hash_fields(found), _hash_fields(found)
     return {name: value for name, value in first.items() if second.get(name) == value}
@@ -58,10 +58,10 @@ def _hash_fields(found: list[tuple[Dataset, np.ndarray]]) -> dict[str, str]:
 
 
 def _read(source: Dataset, indices: np.ndarray) -> Iterator[Any]:
-    if isinstance(source, ForeignDataset) and all(
+    if isinstance(source, AdaptedDataset) and all(
         hasattr(source.dataset, n) for n in _TORCHVISION_TRANSFORMS
     ):
-        source = ForeignDataset(copy.copy(source.dataset))
+        source = AdaptedDataset(copy.copy(source.dataset))
         vars(source.dataset).update(dict.fromkeys(_TORCHVISION_TRANSFORMS))
     read = source._raw_reader() or (lambda index: ReadRequest(np.array([index]), "views").read(source)[0])
     return map(read, indices.tolist())

@@ -9,7 +9,7 @@ from torch.utils import data as torch_data
 from .._internal.splits import Fingerprint, pack
 from .content import hash_content
 from .dataset import Dataset, as_dataset
-from .sources.foreign import ForeignDataset
+from .sources.adapted import AdaptedDataset
 from .wrappers.base import Table, WrapperDataset, is_traceable, layers
 from .wrappers.concat import ConcatDataset
 from .wrappers.period import PeriodDataset
@@ -56,7 +56,7 @@ def _splits(dataset: Dataset, used: Table | None, holders: tuple[int, ...]) -> I
         for child, _, within in whole if indices is None else dataset._groups(indices):
             yield from _splits(child, within, holders)
     else:
-        source = dataset.dataset if isinstance(dataset, ForeignDataset) else dataset
+        source = dataset.dataset if isinstance(dataset, AdaptedDataset) else dataset
         for held in () if id(source) in holders else _held(source):
             yield from _splits(held, None, (*holders, id(source)))
 

@@ -11,11 +11,11 @@ from .dataset import Dataset, as_dataset
 from .request import Form, ReadRequest
 from .seeding import Seeding
 from .wrappers.balance import BalanceDataset
-from .wrappers.base import IndexMap, Subset, WrapperDataset, is_traceable, maps_indices, only_picks, pinned
+from .wrappers.base import IndexMap, Subset, WrapperDataset, frozen, maps_indices
 from .wrappers.concat import ConcatDataset
 from .wrappers.sampling import ShuffleDataset
 from .wrappers.split import Part
-from .wrappers.tracing import is_stored
+from .wrappers.tracing import is_stored, sample_ids
 
 
 class EpochReader:
@@ -35,7 +35,7 @@ class EpochReader:
 
     def __init__(self, dataset: Any, seed: int, epoch: int, *, redraw: bool = True) -> None:
         dataset = as_dataset(dataset)
-        self.dataset = dataset.for_epoch(derive_seed(seed, epoch, "members")) if redraw else pinned(dataset)
+        self.dataset = dataset.for_epoch(derive_seed(seed, epoch, "members")) if redraw else frozen(dataset)
         self._seed = derive_seed(seed, epoch, "places")
 
     def __len__(self) -> int:
@@ -68,26 +68,13 @@ class EpochReader:
         return is_stored(self.dataset)
 
     def origins(self, indices: np.ndarray) -> np.ndarray:
-        """Return a number for each sample, which is the same wherever an epoch's draw has put that sample."""
-        return _origins(self.dataset, np.asarray(indices, np.int64))
+        """Return the `sample_ids` of this epoch's samples."""
+        return sample_ids(self.dataset, np.asarray(indices, np.int64))
 
     def _read(self, indices: np.ndarray | Sequence[int], first_position: int, form: Form) -> Any:
         positions = np.arange(first_position, first_position + len(indices))
         with Seeding(self._seed) as seeding:
             return ReadRequest(np.asarray(indices, np.int64), form, seeding, positions).read(self.dataset)
-
-
-def _origins(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
-    if isinstance(dataset, ConcatDataset):
-        numbers = dataset._ends.searchsorted(indices, side="right")
-        within = np.empty_like(indices)
-        for child, rows, child_indices in dataset._groups(indices):
-            within[rows] = _origins(child, child_indices)
-        return within * len(dataset.datasets) + numbers
-    # A wrapper that both picks and changes samples may make several different ones from one.
-    if is_traceable(dataset) and (only_picks(dataset) or not maps_indices(dataset)):
-        return _origins(dataset._below, dataset.map_indices(indices))
-    return indices
 
 
 def drawable(dataset: Dataset) -> Dataset:

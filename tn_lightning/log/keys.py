@@ -62,7 +62,7 @@ class Keys:
         return {key: values[key] for key in sorted(order, key=order.__getitem__)}
 
 
-class Arrivals:
+class MissingKeys:
     """Warns, once each, of declared keys that stay empty while a Trainer logs others."""
 
     def __init__(self, keys: Keys) -> None:

@@ -20,7 +20,7 @@ from .._internal.lightning import loaded_step
 from .._internal.pickling import ByValue
 from .._internal.signatures import signature
 from .file_views import stamped
-from .keys import POSITION, Arrivals, Keys
+from .keys import POSITION, Keys, MissingKeys
 from .tensorboard_view import TensorBoardView
 from .values import plain
 from .view import LogView, Record
@@ -66,7 +66,7 @@ class Log(Logger):
     ) -> None:
         self._owner = type(self).__name__
         self._keys = Keys(keys, self._owner)
-        self._arrivals = Arrivals(self._keys)
+        self._missing_keys = MissingKeys(self._keys)
         self._values: dict[str, Any] = {}
         self._closures: dict[str, list[Callable[..., object]]] = {event: [] for event in _EVENTS}
         self._views: list[LogView] = []
@@ -150,7 +150,7 @@ class Log(Logger):
             self._keys.require(key, self._owner)
             if isinstance(value, torch.Tensor):
                 values[key] = value.detach().clone()
-        self._arrivals.note(values)
+        self._missing_keys.note(values)
         self._store(values)
         return self
 
@@ -259,7 +259,7 @@ class Log(Logger):
     @property
     def experiment(self) -> SummaryWriter | DummyExperiment | None:
         """The SummaryWriter of the first TensorBoardView, or None. Other ranks than 0 get a dummy."""
-        for view in self._boards():
+        for view in self._tensorboard_views():
             return view.writer if _is_first_rank() else DummyExperiment()
         return None
 
@@ -273,9 +273,9 @@ class Log(Logger):
         if self._values or not declared.keys() <= POSITION:
             self._store(declared)
             self._flush(step, evaluation=_is_evaluating(trainer, metrics))
-        self._arrivals.note(metrics, _stage(trainer))
+        self._missing_keys.note(metrics, _stage(trainer))
         if "epoch" in metrics:
-            self._arrivals.epoch(metrics["epoch"])
+            self._missing_keys.epoch(metrics["epoch"])
 
     def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *args: Any, **kwargs: Any) -> None:
         """Hand the hyperparameters to the views. The Trainer calls this."""
@@ -291,7 +291,7 @@ class Log(Logger):
             return
         self._trainer = weakref.ref(trainer)
         if trainer.state.fn == "fit" and _is_first_rank():
-            for view in self._boards():
+            for view in self._tensorboard_views():
                 if trainer.ckpt_path is not None:
                     view.resume(trainer.ckpt_path, loaded_step(trainer))
                 elif trainer.global_step == 0:
@@ -300,8 +300,8 @@ class Log(Logger):
     def after_save_checkpoint(self, checkpoint_callback: ModelCheckpoint) -> None:
         """Note which run a checkpoint belongs to. The Trainer calls this."""
         saved = [checkpoint_callback.best_model_path, checkpoint_callback.last_model_path]
-        for view in self._boards():
-            view.claim([*saved, *checkpoint_callback.best_k_models])
+        for view in self._tensorboard_views():
+            view.record_checkpoints([*saved, *checkpoint_callback.best_k_models])
 
     def finalize(self, status: str) -> None:
         """Write out everything at the end of a Trainer call, and stay open for the next."""
@@ -311,9 +311,9 @@ class Log(Logger):
             self._flush(None, evaluation)
         self._tell_views("close")
         if status == "success" and _is_first_rank():
-            self._arrivals.warn(typos_only=evaluation)
+            self._missing_keys.warn(typos_only=evaluation)
 
-    def _boards(self) -> list[TensorBoardView]:
+    def _tensorboard_views(self) -> list[TensorBoardView]:
         return [view for view in self._views if isinstance(view, TensorBoardView)]
 
     def _current_trainer(self) -> Trainer | None:

@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from .._internal.tensorboard import forget_from
 
 _EVENTS = "events.out.tfevents."
-_CLAIMS = ".checkpoints"  # In a run's folder: a line for each checkpoint that the run has saved.
+_CHECKPOINTS = ".checkpoints"  # In a run's folder: a line for each checkpoint that the run has saved.
 
 
 class Runs:
@@ -56,17 +56,17 @@ class Runs:
             self._purge_step = None
         return writer
 
-    def claim(self, checkpoints: Iterable[str]) -> None:
+    def record_checkpoints(self, checkpoints: Iterable[str]) -> None:
         """Note checkpoints as the current run's own."""
         if self.current is not None and self.current.is_dir():
-            new = _identities(checkpoints) - _claims(self.current)
-            with (self.current / _CLAIMS).open("a") as file:
+            new = _identities(checkpoints) - _recorded(self.current)
+            with (self.current / _CHECKPOINTS).open("a") as file:
                 file.writelines(f"{line}\n" for line in new)
 
     def owner(self, checkpoint: str | os.PathLike[str]) -> Path | None:
-        """Return the run that has claimed a checkpoint, or else the only run, if there is just one."""
+        """Return the run that has recorded a checkpoint, or else the only run, if there is just one."""
         runs = [run for run in [self.root, *self.root.glob("run_*")] if _is_used(run)]
-        owners = [run for run in runs if _identities([checkpoint]) & _claims(run)] or runs
+        owners = [run for run in runs if _identities([checkpoint]) & _recorded(run)] or runs
         return owners[0] if len(owners) == 1 else None
 
     def close(self) -> None:
@@ -96,8 +96,8 @@ def _is_used(run: Path) -> bool:
     return any(run.glob(f"{_EVENTS}*"))
 
 
-def _claims(run: Path) -> set[str]:
-    return set((run / _CLAIMS).read_text().splitlines()) if (run / _CLAIMS).exists() else set()
+def _recorded(run: Path) -> set[str]:
+    return set((run / _CHECKPOINTS).read_text().splitlines()) if (run / _CHECKPOINTS).exists() else set()
 
 
 def _identities(checkpoints: Iterable[str | os.PathLike[str]]) -> set[str]:

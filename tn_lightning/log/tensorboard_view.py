@@ -74,9 +74,9 @@ class TensorBoardView(LogView):
         self._turn_to(run, None if run is None else step)
         self._runs.writer()  # Callers may hold it already.
 
-    def claim(self, checkpoints: Iterable[str]) -> None:
+    def record_checkpoints(self, checkpoints: Iterable[str]) -> None:
         """Note checkpoints as this run's own, for `resume` to find it by. A Log calls this."""
-        self._runs.claim(checkpoints)
+        self._runs.record_checkpoints(checkpoints)
 
     def write(self, record: Record) -> None:
         values = {key: value for key, value in record.items() if key != "step"}

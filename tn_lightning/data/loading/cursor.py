@@ -11,7 +11,7 @@ from .source import Source, dataset_behind
 from .stream import Stream
 
 
-class Mark(NamedTuple):
+class Snapshot(NamedTuple):
     """A stream between two steps of an epoch.
 
     Attributes:
@@ -30,26 +30,26 @@ class Mark(NamedTuple):
 class Cursor:
     """One pass over a stream. The global generators are seeded for each step, and put back after it."""
 
-    def __init__(self, stream: Stream, epoch: Epoch, mark: Mark) -> None:
-        self.stream, self.epoch, self.mark = stream, epoch, mark
+    def __init__(self, stream: Stream, epoch: Epoch, snapshot: Snapshot) -> None:
+        self.stream, self.epoch, self.snapshot = stream, epoch, snapshot
         self._items: Iterator[Any] | None = None
         self._token, self._seed = object(), epoch.order_seed()
 
     def take(self, count: int) -> list[Any]:
         """Return the items of the next step, which are fewer at the end."""
-        (state, step, checksum, ended), taken = self.mark, []
+        (state, step, checksum, ended), taken = self.snapshot, []
         if count and not ended:
             with seeded(derive_seed(self._seed, step) if step else self._seed):
                 taken = self._read(count)
                 state, ended = self.stream.state(), len(taken) < count
-        self.mark = Mark(state, step + 1, checksum, ended)
+        self.snapshot = Snapshot(state, step + 1, checksum, ended)
         return taken
 
     def _read(self, count: int) -> list[Any]:
         stream = self.stream
         if stream.reader is not self._token:
             stream.reader = self._token
-            stream.restore(self.mark.state)
+            stream.restore(self.snapshot.state)
             self._items = None if stream.stateful else self._items
         if self._items is None:
             self._items = stream.open(self.epoch)
@@ -57,7 +57,7 @@ class Cursor:
         # An epoch starts from the state in which the last one stopped. If that is its end, some streams
         # start again when they are opened once more, and the others when they get their first state back.
         for rewind in (False, True):
-            if not taken and stream.stateful and self.mark.step == 0:
+            if not taken and stream.stateful and self.snapshot.step == 0:
                 if rewind:
                     stream.restore(stream.initial_state)
                 self._items = stream.open(self.epoch)
@@ -72,7 +72,7 @@ class StreamSource(Source):
         sharing: How the processes share it.
         longest: The most items that any process has, if it shards itself and tells its length.
         start: The number of the latest training epoch, and the stream's state at its start.
-        marks: The latest steps of that epoch.
+        snapshots: The latest steps of that epoch.
     """
 
     def __init__(self, stage: str, stream: Stream) -> None:
@@ -83,14 +83,14 @@ class StreamSource(Source):
             )
         super().__init__(stage, stream.given, dataset_behind(stream.given), None)
         self.stream = stream
-        self.sharing = Sharing.ALIKE
+        self.sharing = Sharing.REPLICATED
         self.longest: int | None = None
         self.start: tuple[int, Any] | None = None
-        self.marks: dict[int, Mark] = {}
+        self.snapshots: dict[int, Snapshot] = {}
 
     def state_at_start(self, epoch: int) -> Any:
         """Return the state in which a training epoch starts, which is that in which the last one stopped."""
         initial = self.stream.initial_state  # It must be taken before anything is read.
         if self.start is None:
             return initial
-        return self.start[1] if self.start[0] == epoch else self.marks[max(self.marks)].state
+        return self.start[1] if self.start[0] == epoch else self.snapshots[max(self.snapshots)].state

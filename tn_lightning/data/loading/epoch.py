@@ -9,7 +9,7 @@ from ..._internal.distributed import own_rank, world_size
 from ..._internal.rng import derive_seed
 from ..dataset import Dataset
 from ..reader import EpochReader, load_stack_state, stack_state
-from ..wrappers.base import pinned
+from ..wrappers.base import frozen
 
 FORMAT = 2
 """The version of a data module's part of a checkpoint, and of the way in which epochs are laid out."""
@@ -67,14 +67,14 @@ class Epoch(NamedTuple):
     def reader(self, dataset: Dataset) -> EpochReader:
         """Return the dataset as this epoch sees it."""
         if stack_state(dataset) != self.stack:
-            load_stack_state(dataset := pinned(dataset), self.stack)
+            load_stack_state(dataset := frozen(dataset), self.stack)
         return EpochReader(dataset, self.seed, self.number, redraw=self.redraw)
 
 
-class Pass(Iterator[Any]):
-    """One walk over a loader. It begins at the first `next`: Lightning calls `iter` too early."""
+class EpochIterator(Iterator[Any]):
+    """One pass over a loader. It begins at the first `next`: Lightning calls `iter` too early."""
 
-    def __init__(self, begin: Callable[["Pass"], Batches]) -> None:
+    def __init__(self, begin: Callable[["EpochIterator"], Batches]) -> None:
         self.epoch = self.batch = 0
         self._begin = begin
         self._batches: Batches | None = None

@@ -9,7 +9,7 @@ from ..._internal.rng import derive_seed, seeded
 from ..._internal.seekable import Bookmark
 from ..collate import collate
 from .batches import Batching
-from .cursor import Cursor, Mark, StreamSource
+from .cursor import Cursor, Snapshot, StreamSource
 from .epoch import Batches, Epoch
 from .loader import EpochLoader, Owner
 from .position import FROM_THE_WEIGHTS
@@ -17,7 +17,7 @@ from .sharing import SAY_HOW, Sharing, find_sharing
 from .stream import pack_state, unpack_state
 
 # A bookmark may be for the batch in use, while Lightning has fetched the next.
-_MARKS_KEPT = 3
+_SNAPSHOTS_KEPT = 3
 
 
 class IterableLoader(EpochLoader):
@@ -39,21 +39,21 @@ class IterableLoader(EpochLoader):
         world = self.shard.world
         return {"total batch size": self.batching.stride(world), "shards": world // self._readers}
 
-    def meet_processes(self) -> None:
+    def synchronize(self) -> None:
         source, stream, world = self.source, self.source.stream, self.shard.world
         if not stream.stateful:  # A DataLoader's generators may have been seeded by rank.
             stream.initial_state = all_gather(stream.initial_state, world)[0]
 
         def read(steps: int) -> tuple[list[int], bool]:
-            cursor = Cursor(stream, self.epoch(0), Mark(stream.initial_state))
+            cursor = Cursor(stream, self.epoch(0), Snapshot(stream.initial_state))
             items = (item for _ in range(steps) for item in cursor.take(self.batching.stride(world)))
-            return [checksum(item, self.batching.size is None) for item in items], cursor.mark.ended
+            return [checksum(item, self.batching.size is None) for item in items], cursor.snapshot.ended
 
         if self.sharded or stream.has_distributed_sampler:
             source.sharing = Sharing.SHARDED
         else:
             source.sharing = (
-                Sharing.DEALT if self.sharded is False else find_sharing(read, world, source.stage)
+                Sharing.DISPATCHED if self.sharded is False else find_sharing(read, world, source.stage)
             )
         if source.sharing is Sharing.SHARDED:
             source.longest = max(all_gather(stream.size() or 0, world))
@@ -62,29 +62,29 @@ class IterableLoader(EpochLoader):
         source, stream, readers = self.source, self.source.stream, self._readers
         if not epoch.redraw:  # Evaluation and `overfit_batches` repeat the first pass.
             epoch = epoch._replace(number=0)
-        first = Mark(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
-        # A stream with a state jumps to the wanted mark. Any other walks there, and is checked against it.
-        wanted = source.marks.get(start) if start else first
+        first = Snapshot(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
+        # A stream with a state jumps to the wanted snapshot. Any other walks there, and is checked against it.
+        wanted = source.snapshots.get(start) if start else first
         cursor = Cursor(stream, epoch, wanted if wanted and stream.stateful else first)
         if main:
-            source.start, source.marks = (epoch.number, first.state), {start: wanted or first}
+            source.start, source.snapshots = (epoch.number, first.state), {start: wanted or first}
         # A user's pass may run on one process alone, which must not wait for the others.
         together = (main or not self.training) and (
-            source.sharing is Sharing.DEALT or self._is_the_trainer_s()
+            source.sharing is Sharing.DISPATCHED or self._is_the_trainer_s()
         )
         if together:
             source.first_filler = None
         while True:
-            step = cursor.mark.step
+            step = cursor.snapshot.step
             own, spare = self._step(cursor, readers, epoch.shard.world if together else 1)
             if step < start:
                 if wanted and step + 1 == start:
-                    self._check_repeated(wanted, cursor.mark)
+                    self._check_repeated(wanted, cursor.snapshot)
                 continue
             if main:  # The step that finds the end is no batch, but may change the state.
-                mark = cursor.mark if own or spare else cursor.mark._replace(step=step)
-                source.marks[mark.step] = mark
-                source.marks.pop(mark.step - _MARKS_KEPT, None)
+                snapshot = cursor.snapshot if own or spare else cursor.snapshot._replace(step=step)
+                source.snapshots[snapshot.step] = snapshot
+                source.snapshots.pop(snapshot.step - _SNAPSHOTS_KEPT, None)
             if not own and not spare:
                 return
             if not own and source.first_filler is None:
@@ -107,29 +107,29 @@ class IterableLoader(EpochLoader):
     def _step(self, cursor: Cursor, readers: int, peers: int) -> tuple[list[Any], list[Any]]:
         """Return this process's items of the next step, and one to repeat if only others have any."""
         sharing, shard, count = self.source.sharing, cursor.epoch.shard, self.batching.stride(readers)
-        stream, dealt = cursor.stream, sharing is Sharing.DEALT and peers > 1
-        taken = cursor.take(0 if dealt and shard.rank else count)
-        if dealt:
+        stream, dispatched = cursor.stream, sharing is Sharing.DISPATCHED and peers > 1
+        taken = cursor.take(0 if dispatched and shard.rank else count)
+        if dispatched:
             taken = all_gather(taken, peers)[0]
         skips_on_resume = self.training and not (stream.stateful or stream.has_known_order)
         checked = shard.world > 1 or skips_on_resume
         sums = [checksum(item, self.batching.size is None) for item in taken] if checked else []
-        cursor.mark = cursor.mark._replace(checksum=cursor.mark.checksum + sum(sums))
+        cursor.snapshot = cursor.snapshot._replace(checksum=cursor.snapshot.checksum + sum(sums))
         if self.batching.drop_last and len(taken) < count:
             taken = []
         if sharing is Sharing.SHARDED:
-            return taken, self._spare(taken, cursor.mark, peers)
-        if sharing is Sharing.ALIKE and any(each != sums for each in all_gather(sums, peers)):
+            return taken, self._spare(taken, cursor.snapshot, peers)
+        if sharing is Sharing.REPLICATED and any(each != sums for each in all_gather(sums, peers)):
             raise ValueError(
                 f"DataModule: `{self.source.stage}` began alike on all processes, but differs between them "
-                f"at batch {cursor.mark.step - 1}. {SAY_HOW}"
+                f"at batch {cursor.snapshot.step - 1}. {SAY_HOW}"
             )
         return taken[shard.share(len(taken))], taken[-1:]
 
-    def _spare(self, taken: list[Any], mark: Mark, peers: int) -> list[Any]:
+    def _spare(self, taken: list[Any], snapshot: Snapshot, peers: int) -> list[Any]:
         """Keep processes with shards of their own in step, until the last has run out."""
-        counts, totals = zip(*all_gather((len(taken), mark.checksum), peers), strict=True)
-        last = not any(counts) or (isinstance(self, Sized) and mark.step == len(self))
+        counts, totals = zip(*all_gather((len(taken), snapshot.checksum), peers), strict=True)
+        last = not any(counts) or (isinstance(self, Sized) and snapshot.step == len(self))
         if last and peers > 1 and len(set(totals)) == 1 and self.sharded is None:
             raise ValueError(
                 f"DataModule: `{self.source.stage}` seemed to shard itself, but has given every process the "
@@ -145,7 +145,7 @@ class IterableLoader(EpochLoader):
         with seeded(derive_seed(epoch.seed, epoch.number, "collate", step, epoch.shard.rank)):
             return self.batching.collate_fn(items)
 
-    def _check_repeated(self, then: Mark, now: Mark) -> None:
+    def _check_repeated(self, then: Snapshot, now: Snapshot) -> None:
         if then.checksum != now.checksum and not self.source.stream.has_known_order:
             raise ValueError(
                 f"DataModule: cannot resume inside an epoch, since the first {then.step} batches of `train` "
@@ -161,14 +161,14 @@ class IterableLoader(EpochLoader):
         if source.start is None:
             return super().bookmark(epoch, batch)
         start = source.state_at_start(epoch if self.epoch(epoch).redraw else 0)
-        mark = source.marks.get(batch) if batch else None
-        stream = {"layout": self.layout(), "start": start, "mark": mark and mark._asdict()}
+        snapshot = source.snapshots.get(batch) if batch else None
+        stream = {"layout": self.layout(), "start": start, "mark": snapshot and snapshot._asdict()}
         return {**super().bookmark(epoch, batch), "stream": pack_state(stream)}
 
     def go_to(self, epoch: int, batch: int, bookmarks: Sequence[Bookmark]) -> None:
         super().go_to(epoch, batch, bookmarks)
         source, sharded = self.source, self._readers < self.shard.world
-        start, mark = source.stream.initial_state, None
+        start, snapshot = source.stream.initial_state, None
         if saved := bookmarks and bookmarks[self.shard.rank % len(bookmarks) if sharded else 0].get("stream"):
             saved, layout = unpack_state(saved), self.layout()
             if source.stream.stateful and saved["layout"]["shards"] != layout["shards"]:
@@ -177,9 +177,14 @@ class IterableLoader(EpochLoader):
                     f"now has {layout['shards']}. Resume on as many processes, or {FROM_THE_WEIGHTS}."
                 )
             if saved["layout"].get("data size") == layout.get("data size"):  # Other data starts afresh.
-                mark = saved["mark"] and Mark(**saved["mark"])
-                start, mark = (mark.state, None) if mark and not batch else (saved["start"], mark)
-        source.start, source.marks = (epoch, start), {mark.step: mark} if mark else {0: Mark(start)}
+                snapshot = saved["mark"] and Snapshot(**saved["mark"])
+                start, snapshot = (
+                    (snapshot.state, None) if snapshot and not batch else (saved["start"], snapshot)
+                )
+        source.start, source.snapshots = (
+            (epoch, start),
+            {snapshot.step: snapshot} if snapshot else {0: Snapshot(start)},
+        )
 
 
 class SizedIterableLoader(IterableLoader):

@@ -9,7 +9,7 @@ from ..._internal.rng import derive_seed, fresh_seed
 from ..dataset import Dataset, as_dataset
 from ..reader import EpochReader
 from ..sources.table import ListDataset
-from ..wrappers.base import pinned
+from ..wrappers.base import frozen
 from ..wrappers.batch import Perm, permuted
 from ..wrappers.transform import TransformDataset
 
@@ -50,7 +50,7 @@ class DatasetIterator:
 
     def __iter__(self) -> Iterator[Any]:
         seed, number = self._next_pass(seeded=callable(self.perm))
-        return self._walk(seed, number, seeded=self.seed is not None)
+        return self._iterate(seed, number, seeded=self.seed is not None)
 
     def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
         """Begin a pass that can be repeated, without counting it as one of the iterator's own.
@@ -62,7 +62,7 @@ class DatasetIterator:
         Returns:
             The samples, always in the order of `perm`.
         """
-        return self._walk(seed if self.seed is None else self.seed, epoch, seeded=True)
+        return self._iterate(seed if self.seed is None else self.seed, epoch, seeded=True)
 
     def __call__(self) -> Iterator[Any]:
         """Begin a pass, as `iter` does."""
@@ -104,7 +104,7 @@ class DatasetIterator:
         self._passes += 1
         return self.seed, self._passes - 1
 
-    def _walk(self, seed: int, number: int, seeded: bool) -> Iterator[Any]:
+    def _iterate(self, seed: int, number: int, seeded: bool) -> Iterator[Any]:
         order = self._order(len(self.dataset), seed, number)
         load = self._loader(self.dataset, order, seed if seeded else None, number)
         return (sample for position in range(len(order)) for sample in load(position))
@@ -126,7 +126,7 @@ class DatasetIterator:
             return (sample,) if keep is None or keep(sample) else ()
 
         plain = transform is None and keep is None
-        stack = pinned(dataset) if plain else TransformDataset(pinned(dataset), finish)
+        stack = frozen(dataset) if plain else TransformDataset(frozen(dataset), finish)
         reader = None if seed is None else EpochReader(stack, seed, number, redraw=False)
 
         def load(position: int) -> tuple:

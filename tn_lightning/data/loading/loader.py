@@ -11,10 +11,10 @@ from ..._internal import lightning
 from ..._internal.rng import derive_seed
 from ..._internal.seekable import Bookmark
 from ..._internal.splits import Fingerprint
-from .epoch import FORMAT, Batches, Epoch, Pass, Shard, shard_of
+from .epoch import FORMAT, Batches, Epoch, EpochIterator, Shard, shard_of
 from .pool import pinned
 from .position import Position, Resume, check_layout
-from .source import Closables, Source
+from .source import ClosingSet, Source
 from .workers import Workers
 
 
@@ -49,7 +49,7 @@ class EpochLoader(ABC):
         self.shuffle = self.training and module.shuffle
         self.batch_sampler: Any = None
         self._sought: Position | None = None
-        self._open, self._workers = Closables(), Closables()
+        self._open, self._workers = ClosingSet(), ClosingSet()
 
     @abstractmethod
     def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
@@ -105,40 +105,40 @@ class EpochLoader(ABC):
         self.module.trainer, self.source.attached = trainer, True
         self.module.compare_processes(self.source)
 
-    def meet_processes(self) -> None:  # noqa: B027
+    def synchronize(self) -> None:  # noqa: B027
         """Settle what more the processes must agree on. All call this together, once for a dataset."""
 
-    def __iter__(self) -> Pass:
+    def __iter__(self) -> EpochIterator:
         resume, trainer, sought = self.module.resumed_from, self.running_trainer, self._sought
         self._sought = None
         # The Trainer opens its own pass as soon as it holds a loader, so before any hook can open one.
         resumes = self.training and (trainer is None or trainer.train_dataloader is not None)
-        if resumes and resume and not resume.claimed:
-            opened = self._claim(resume)
+        if resumes and resume and not resume.opened:
+            opened = self._open_resumed(resume)
         else:
-            opened = Pass(lambda walk: self._begin(walk, sought))
+            opened = EpochIterator(lambda iterator: self._begin(iterator, sought))
         if sought and sought[1]:
             self._follow(opened, *sought)
         self._open.add(opened)
         return opened
 
-    def _claim(self, resume: Resume) -> Pass:
+    def _open_resumed(self, resume: Resume) -> EpochIterator:
         """Open the pass that goes on from a checkpoint, for a LightningModule that does not `seek`."""
-        resume.claimed = True
+        resume.opened = True
         self._restore(resume.bookmarks)
         if (
             resume.position and resume.position[1] == 0
         ):  # Lightning may end an epoch and open a new pass first.
             self.go_to(*resume.position, resume.bookmarks)
 
-        def begin(walk: Pass) -> Batches:
+        def begin(iterator: EpochIterator) -> Batches:
             position = resume.start(self.running_trainer, isinstance(self, Sized))
             self.go_to(*position, resume.bookmarks)
-            return self._begin(walk, position)
+            return self._begin(iterator, position)
 
-        return Pass(begin)
+        return EpochIterator(begin)
 
-    def _begin(self, walk: Pass, sought: Position | None) -> Batches:
+    def _begin(self, iterator: EpochIterator, sought: Position | None) -> Batches:
         source, trainer = self.source, self.running_trainer
         if trainer and source.resized():
             raise ValueError(
@@ -154,15 +154,15 @@ class EpochLoader(ABC):
         epoch = source.begun[0] if start and source.begun else self.epoch(number)
         # A second pass over the epoch in progress is a user's, in a hook.
         if main := bool(sought) or all(other.epoch != number for other in source.main_pass):
-            self._follow(walk, number, start)
+            self._follow(iterator, number, start)
             source.begun = epoch, self._layout()
             if resume := self.module.resumed_from:
-                resume.passed = resume.claimed
+                resume.outdated = resume.opened
         return self.batches(epoch, start, main)
 
-    def _follow(self, walk: Pass, epoch: int, start: int) -> None:
-        walk.epoch, walk.batch = epoch, start
-        self.source.main_pass = Closables([walk])
+    def _follow(self, iterator: EpochIterator, epoch: int, start: int) -> None:
+        iterator.epoch, iterator.batch = epoch, start
+        self.source.main_pass = ClosingSet([iterator])
 
     def _layout(self) -> dict[str, Any]:
         return {"seed": self.module.seed, "shuffle": self.shuffle, **self.layout()}
@@ -171,9 +171,9 @@ class EpochLoader(ABC):
         """Return the numbers of the epoch and of the batch with which training goes on."""
         if trainer := self.module.trainer:
             return lightning.position(trainer, self.source.begun[0].number if self.source.begun else None)
-        for walk in self.source.main_pass:
-            if isinstance(self, Sized) and walk.batch < len(self):
-                return walk.epoch, walk.batch
+        for iterator in self.source.main_pass:
+            if isinstance(self, Sized) and iterator.batch < len(self):
+                return iterator.epoch, iterator.batch
         return self.source.passes, 0
 
     def bookmarks(self, epoch: int, batch: int) -> list[Bookmark]:
@@ -195,7 +195,7 @@ class EpochLoader(ABC):
             ValueError: If that is inside the epoch, and the data is now laid out in another way.
         """
         if resume := self.module.resumed_from:
-            bookmarks, resume.claimed = bookmarks or resume.bookmarks, True
+            bookmarks, resume.opened = bookmarks or resume.bookmarks, True
         self._restore(bookmarks)
         self.go_to(epoch, batch, bookmarks)
         self._sought = epoch, batch

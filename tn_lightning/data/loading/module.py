@@ -17,7 +17,7 @@ from .epoch import FORMAT, shard_of
 from .loader import EpochLoader
 from .position import Resume
 from .sharing import agree
-from .source import Closables, Source
+from .source import ClosingSet, Source
 
 STAGES = ("train", "val", "test", "predict")
 
@@ -62,7 +62,7 @@ class EpochDataModule(LightningDataModule):
         self.resumed_from: Resume | None = None
         self._earlier_splits: list[Fingerprint] = []
         self._sources: dict[str, dict[str, Source]] = {}
-        self._loaders = Closables()
+        self._loaders = ClosingSet()
 
     @property
     def seed(self) -> int:
@@ -156,7 +156,7 @@ class EpochDataModule(LightningDataModule):
         if sources:
             self._seed = agree(type(self).__name__, sources, self.seed, world)
         for source in sources:
-            self._new_loader(source).meet_processes()
+            self._new_loader(source).synchronize()
 
     def restore_seed(self, seed: int) -> None:
         """Take a checkpoint's seed, unless one was given."""
@@ -169,7 +169,7 @@ class EpochDataModule(LightningDataModule):
         splits += [each for each in self._earlier_splits if each not in splits]
         state = {"format": FORMAT, "seed": self.seed, "splits": splits, "position": None, "bookmarks": []}
         for source in self._all_sources("train"):
-            if (resume := self.resumed_from) is None or resume.passed:
+            if (resume := self.resumed_from) is None or resume.outdated:
                 position = (loader := self._new_loader(source)).position()
                 resume = Resume(position, loader.bookmarks(*position), source.attached)
             state |= {"stack": source.first_stack, "position": resume.position, "bookmarks": resume.bookmarks}

@@ -93,12 +93,12 @@ class ParallelDatasetIterator(DatasetIterator):
 
     def __iter__(self) -> Iterator[Any]:
         seed, number = self._next_pass(seeded=self.backend == "process" or callable(self.perm))
-        return self._walk_ahead(seed, number, self.ordered)
+        return self._prefetch(seed, number, self.ordered)
 
     def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
-        return self._walk_ahead(seed if self.seed is None else self.seed, epoch, ordered=True)
+        return self._prefetch(seed if self.seed is None else self.seed, epoch, ordered=True)
 
-    def _walk_ahead(self, seed: int, number: int, ordered: bool) -> Iterator[Any]:
+    def _prefetch(self, seed: int, number: int, ordered: bool) -> Iterator[Any]:
         size = self._size()
         order = self._order(size, seed, number)
 

@@ -17,7 +17,7 @@ import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from ..._internal.messages import modules_of
-from ..._internal.pickling import Parcel
+from ..._internal.pickling import Pickled
 from ..._internal.rng import derive_seed
 from ..._internal.tree import map_tensors
 from .reseeding import reseed_generators
@@ -124,11 +124,11 @@ class _Result:
     """A worker's result or error. It is pickled at once: the queue's thread would drop a faulty one."""
 
     def __init__(self, value: object, traceback: str | None = None) -> None:
-        self.parcel, self.traceback = Parcel(value), traceback
+        self.pickled, self.traceback = Pickled(value), traceback
 
     @functools.cached_property
     def value(self) -> Any:
-        return self.parcel.open()
+        return self.pickled.load()
 
     def pin_memory(self) -> Self:
         """Pin the tensors. The DataLoader calls this, in a thread of its own."""
@@ -139,7 +139,7 @@ class _Result:
 class _Job(torch.utils.data.Dataset):
     """What each worker holds. It is pickled only for workers that are not forked."""
 
-    def __init__(self, start: Callable | Parcel, num_workers: int, dismissed: Semaphore) -> None:
+    def __init__(self, start: Callable | Pickled, num_workers: int, dismissed: Semaphore) -> None:
         self.start, self.dismissed = start, dismissed
         self.busy_with = torch.full((num_workers,), -1, device="cpu").share_memory_()
         self.current = 0
@@ -152,7 +152,7 @@ class _Job(torch.utils.data.Dataset):
         busy_with[worker.id] = task
         try:
             if number != self.current:
-                start = self.start = self.start.open() if isinstance(self.start, Parcel) else self.start
+                start = self.start = self.start.load() if isinstance(self.start, Pickled) else self.start
                 self.load, self.current = start(key), number
                 if seed is not None:
                     reseed_generators(self.load, derive_seed(seed, worker.id))
@@ -163,8 +163,8 @@ class _Job(torch.utils.data.Dataset):
             busy_with[worker.id] = -1
 
     def __getstate__(self) -> dict[str, object]:
-        if not isinstance(self.start, Parcel):
-            self.start = Parcel(self.start)  # Once for all workers, so that they share its tensors.
+        if not isinstance(self.start, Pickled):
+            self.start = Pickled(self.start)  # Once for all workers, so that they share its tensors.
         return vars(self)
 
 

@@ -25,15 +25,15 @@ class Resume:
         position: None in format 1.
         bookmarks: Those of the processes.
         seeks: Whether the saved run was an engine's, which calls `seek` once Lightning has opened a pass.
-        claimed: Whether the Trainer has opened the pass that goes on from there.
-        passed: Whether training has gone on since.
+        opened: Whether the Trainer has opened the pass that goes on from there.
+        outdated: Whether training has gone on since.
     """
 
     position: Position | None
     bookmarks: Sequence[Bookmark]
     seeks: bool = False
-    claimed: bool = False
-    passed: bool = False
+    opened: bool = False
+    outdated: bool = False
 
     @property
     def layout(self) -> Mapping[str, Any]:
@@ -41,7 +41,7 @@ class Resume:
         return self.bookmarks[0].get("layout", {}) if self.bookmarks else {}
 
     def start(self, trainer: Trainer | None, sized: bool) -> Position:
-        """Return where the claimed pass starts. Lightning's counters rule, since it goes on from them."""
+        """Return where that pass starts. Lightning's counters rule, since it goes on from them."""
         position = self.position or (0, 0)
         if trainer and self.seeks:  # The pass is dropped, so an iterator need not skip to the position yet.
             return position[0], 0

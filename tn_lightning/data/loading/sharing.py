@@ -8,7 +8,7 @@ from ..._internal.splits import check_splits
 from .source import Source
 
 # How far the processes read ahead, twice, if their first steps differ.
-_CENSUS_STEPS = 128
+_COMPARED_STEPS = 128
 
 
 SAY_HOW = (
@@ -20,8 +20,8 @@ SAY_HOW = (
 class Sharing(Enum):
     """What a stream gives to several processes."""
 
-    ALIKE = "All get the same items, and each keeps its turn's."
-    DEALT = "All would get the same samples in other orders or forms, so the first reads for all."
+    REPLICATED = "All get the same items, and each keeps its turn's."
+    DISPATCHED = "All would get the same samples in other orders or forms, so the first reads for all."
     SHARDED = "Each gets a share of its own."
 
 
@@ -64,12 +64,12 @@ def find_sharing(read: Callable[[int], tuple[list[int], bool]], world: int, stag
     """
     first, *others = all_gather(read(1), world)
     if all(each == first for each in others):
-        return Sharing.ALIKE
-    checksums, ended = read(_CENSUS_STEPS)
+        return Sharing.REPLICATED
+    checksums, ended = read(_COMPARED_STEPS)
     totals, ends = zip(*all_gather((sum(checksums), ended), world), strict=True)
     if all(ends) and len(set(totals)) == 1:
-        return Sharing.DEALT
-    if sum(all_gather(sum(read(_CENSUS_STEPS)[0]), world)) == sum(totals):
+        return Sharing.DISPATCHED
+    if sum(all_gather(sum(read(_COMPARED_STEPS)[0]), world)) == sum(totals):
         return Sharing.SHARDED
     raise ValueError(
         f"DataModule: `{stage}` draws from a generator of its own, so there is no telling whether it shards "

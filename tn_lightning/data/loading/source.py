@@ -16,7 +16,7 @@ from ..reader import EpochReader, load_stack_state, stack_state
 from .epoch import Epoch
 
 
-class Closables(weakref.WeakSet[Any]):
+class ClosingSet(weakref.WeakSet[Any]):
     """Passes or loaders that may have workers. A copy in another process is empty."""
 
     def close(self) -> None:
@@ -25,7 +25,7 @@ class Closables(weakref.WeakSet[Any]):
             each.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Closables, ()
+        return ClosingSet, ()
 
 
 class Source:
@@ -49,7 +49,7 @@ class Source:
         self.first_stack = self.stack()
         self.agreed = self.attached = False
         self.passes = 0
-        self.main_pass = Closables()
+        self.main_pass = ClosingSet()
         self.begun: tuple[Epoch, dict[str, Any]] | None = None
         self.first_filler: int | None = None
 

@@ -10,7 +10,7 @@ from torch.utils import data as torch_data
 from ..dataset import Dataset
 from ..wrappers.concat import ConcatDataset
 from ..wrappers.sampling import TorchSubset
-from .foreign import ForeignDataset
+from .adapted import AdaptedDataset
 from .table import TableDataset, is_frame
 from .tensor import TensorDataset
 
@@ -36,4 +36,4 @@ def adapt(source: Any) -> Dataset:
             f"Expected a list, or a dataset with `len()` and samples by index; got {type(source).__name__}."
             + hint
         )
-    return ForeignDataset(source)
+    return AdaptedDataset(source)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._internal.arrays import as_array
-from .base import pinned
+from .base import frozen
 from .sampling import Drawn
 from .scan import read_values
 from .tracing import Order, aligned
@@ -69,7 +69,7 @@ class BalanceDataset(Drawn):
 
     def _build(self) -> None:
         key, labels, weights, distribution, order = self._request
-        below = pinned(self.dataset)
+        below = frozen(self.dataset)
         if below.batched or len(below) == 0:
             problem = "is batched; balance first, then batch" if below.batched else "is empty"
             raise ValueError(f"BalanceDataset: the dataset {problem}.")

@@ -23,12 +23,12 @@ def layers(dataset: Dataset) -> Iterator[Dataset]:
         yield from layers(child)
 
 
-def pinned(dataset: Dataset) -> Dataset:
+def frozen(dataset: Dataset) -> Dataset:
     """Return a copy of a stack's wrappers that no later `resample` or `select` reaches.
 
     The copy is shallow: wrappers replace their tables of indices, and never edit them.
     """
-    return dataset._rewrap(pinned)
+    return dataset._rewrap(frozen)
 
 
 class Switch(Protocol):
@@ -118,12 +118,12 @@ class WrapperDataset(Layer):
     def to(self, device: Device) -> Dataset:
         moved = self._rewrap(lambda below: below.to(device))
         if self._below is not self.dataset:
-            moved._below = pinned(moved.dataset)
+            moved._below = frozen(moved.dataset)
         return moved
 
     def _wrap(self, dataset: Dataset) -> None:
         self.dataset = dataset
-        self._below = dataset  # what is read: the same, or a pinned copy
+        self._below = dataset  # what is read: the same, or a frozen copy
         self._in_random_order = type(self)._in_random_order or dataset._in_random_order
         self.batched = type(self).batched or dataset.batched
         self._stand_on([dataset])
@@ -184,11 +184,11 @@ class IndexMap(WrapperDataset):
 
 
 class Subset(IndexMap):
-    """Fixed members of a stack, which is pinned so that nothing done to it changes them."""
+    """Fixed members of a stack, which is frozen so that nothing done to it changes them."""
 
     def __init__(self, dataset: Any, members: Table) -> None:
         super().__init__(dataset)
-        self._below = pinned(self.dataset)
+        self._below = frozen(self.dataset)
         self._set_members(members)
 
     def resample(self) -> None:

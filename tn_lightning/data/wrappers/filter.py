@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._internal.arrays import as_array
 from ..indices import index_type
-from .base import Subset, pinned
+from .base import Subset, frozen
 from .scan import scan
 
 
@@ -37,7 +37,7 @@ class FilterDataset(Subset):
         self._build()
 
     def _build(self) -> None:
-        below, fn = pinned(self.dataset), self.fn
+        below, fn = frozen(self.dataset), self.fn
         if self._by_batch:
             found = scan(
                 below, self.key, lambda batch: as_array(fn(batch)), batched=True, purpose="Filtering"

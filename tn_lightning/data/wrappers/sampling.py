@@ -11,7 +11,7 @@ from ..._internal.rng import default_seed, derive_seed, fresh_seed, seeded
 from ..dataset import Dataset, as_dataset
 from ..indices import Indices, check_count, check_indices, index_type, permutation, stable_generator
 from ..progress import progress
-from ..sources.foreign import ForeignDataset
+from ..sources.adapted import AdaptedDataset
 from .base import IndexMap, Subset
 
 
@@ -154,7 +154,7 @@ class ResampleDataset(Drawn):
             assert self._given is not None
             self._given = check_indices(self._given, self._below).astype(index_type(available), copy=False)
             return self._given
-        seen = self._below.dataset if isinstance(self._below, ForeignDataset) else self._below
+        seen = self._below.dataset if isinstance(self._below, AdaptedDataset) else self._below
         with seeded(seed):
             if callable(self.sampler):
                 drawn = [self.sampler(seen, index) for index in progress(range(count), "Resampling")]

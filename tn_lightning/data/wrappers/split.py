@@ -8,14 +8,14 @@ import numpy as np
 from ..dataset import Dataset
 from ..indices import index_type
 from .balance import BalanceDataset
-from .base import Layer, Subset, Switch, Table, WrapperDataset, layers, maps_indices, pinned, reordered
+from .base import Layer, Subset, Switch, Table, WrapperDataset, frozen, layers, maps_indices, reordered
 from .batch import BatchDataset
 from .concat import ConcatDataset
 from .filter import FilterDataset
 from .partitions import cut, cut_by_group
 from .sampling import ShuffleDataset
 from .scan import read_values
-from .tracing import Order, aligned, identity, origins
+from .tracing import Order, aligned, by_source, identity
 
 
 class Part(Subset):
@@ -113,7 +113,7 @@ class SplitDataset(Part):
         """Return a view of the part with that name, or a sample of the selected part."""
         if isinstance(index, str):
             self._find(index)
-            return Part(pinned(self._below), self._members, index)
+            return Part(frozen(self._below), self._members, index)
         return super().__getitem__(index)
 
     def __contains__(self, name: object) -> bool:
@@ -163,7 +163,7 @@ def _refuse_repeats(dataset: Dataset) -> None:
     suspects = [layer for layer in layers(dataset) if _may_repeat(layer)]
     if suspects and len(dataset):
         seen: dict[Hashable, list[np.ndarray]] = {}
-        for source, indices in origins(dataset, np.arange(len(dataset))):
+        for source, indices in by_source(dataset, np.arange(len(dataset))):
             seen.setdefault(identity(source), []).append(indices)
         if any(np.bincount(np.concatenate(found)).max() > 1 for found in seen.values()):
             verb = "concat" if isinstance(suspects[0], ConcatDataset) else "sample"

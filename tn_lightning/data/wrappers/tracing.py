@@ -10,10 +10,10 @@ from ..._internal.arrays import as_array
 from ..archive.reader import IndexedDataset, IndexedDatasetReader
 from ..dataset import Dataset
 from ..nests import named_fields
-from ..sources.foreign import ForeignDataset
+from ..sources.adapted import AdaptedDataset
 from ..sources.table import TableDataset
 from ..sources.tensor import TensorDataset
-from .base import is_traceable, layers, only_picks
+from .base import is_traceable, layers, maps_indices, only_picks
 from .concat import ConcatDataset
 
 Order = Literal["source", "dataset"]
@@ -27,14 +27,28 @@ def beneath(dataset: Dataset, indices: np.ndarray) -> tuple[Dataset, np.ndarray]
     return dataset, indices
 
 
-def origins(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[Dataset, np.ndarray]]:
+def by_source(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[Dataset, np.ndarray]]:
     """Yield each source that the samples at `indices` come from, with their indices in it."""
     dataset, indices = beneath(dataset, indices)
     if isinstance(dataset, ConcatDataset):
         for child, _, within in dataset._groups(indices):
-            yield from origins(child, within)
+            yield from by_source(child, within)
     else:
         yield dataset, indices
+
+
+def sample_ids(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+    """Return a number for each sample, which is the same wherever a draw has put that sample."""
+    if isinstance(dataset, ConcatDataset):
+        numbers = dataset._ends.searchsorted(indices, side="right")
+        within = np.empty_like(indices)
+        for child, rows, child_indices in dataset._groups(indices):
+            within[rows] = sample_ids(child, child_indices)
+        return within * len(dataset.datasets) + numbers
+    # A wrapper that both picks and changes samples may make several different ones from one.
+    if is_traceable(dataset) and (only_picks(dataset) or not maps_indices(dataset)):
+        return sample_ids(dataset._below, dataset.map_indices(indices))
+    return indices
 
 
 def is_stored(dataset: Dataset) -> bool:
@@ -46,7 +60,7 @@ def is_stored(dataset: Dataset) -> bool:
 def identity(source: Dataset) -> Hashable:
     """Return a key that is equal for two sources over the same data."""
     if not isinstance(source, TensorDataset):
-        return id(source.dataset if isinstance(source, ForeignDataset) else source)
+        return id(source.dataset if isinstance(source, AdaptedDataset) else source)
     return tuple(
         (field.data_ptr(), field.stride()) if isinstance(field, Tensor) else id(field)
         for _, field in named_fields(source.fields)

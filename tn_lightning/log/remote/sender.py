@@ -76,12 +76,12 @@ class Sender:
     def _start(self) -> None:
         if self._thread is None:
             self._file.path.parent.mkdir(parents=True, exist_ok=True)
-            claim = _claim(self._file.path)
-            claim.acquire()
-            self._thread = threading.Thread(target=self._run, args=(claim,), name="RemoteLog", daemon=False)
+            lock = _lock_of(self._file.path)
+            lock.acquire()
+            self._thread = threading.Thread(target=self._run, args=(lock,), name="RemoteLog", daemon=False)
             self._thread.start()
 
-    def _run(self, claim: FileLock) -> None:
+    def _run(self, lock: FileLock) -> None:
         pause, adopted = _GATHER_SECONDS, False
         while True:
             self._pause(pause)
@@ -106,7 +106,7 @@ class Sender:
                 if last_try if failed else not self._unread:
                     self._thread = None
                     self._file.close()
-                    self._release(self._file.path, claim, delivered=not failed)
+                    self._release(self._file.path, lock, delivered=not failed)
                     return
 
     def _is_ending(self) -> bool:
@@ -126,26 +126,26 @@ class Sender:
                 if path != self._file.path:
                     others.append((path.stat().st_mtime, path))
         for _, path in sorted(others):
-            claim, delivered = _claim(path), False
+            lock, delivered = _lock_of(path), False
             try:
-                claim.acquire(blocking=False)
+                lock.acquire(blocking=False)
             except (Timeout, PermissionError):
                 continue
             try:
                 self._deliver(path)
                 delivered = True
             finally:
-                self._release(path, claim, delivered)
+                self._release(path, lock, delivered)
         return True
 
-    def _release(self, path: Path, claim: FileLock, delivered: bool) -> None:
+    def _release(self, path: Path, lock: FileLock, delivered: bool) -> None:
         self._sent.pop(path, None)
         if delivered:
             with suppress(OSError):
                 path.unlink()
         with suppress(OSError):
-            os.unlink(claim.lock_file)
-        claim.release()
+            os.unlink(lock.lock_file)
+        lock.release()
 
     def _deliver(self, path: Path) -> None:
         for batch in _batches(path, self._sent.get(path, 0)):
@@ -174,7 +174,7 @@ class Sender:
             logging.getLogger(__name__).warning("%s", warning)
 
 
-def _claim(path: Path) -> FileLock:
+def _lock_of(path: Path) -> FileLock:
     """Return the lock that shows a file to have a living owner."""
     return FileLock(path.with_suffix(".lock"), thread_local=False)
 

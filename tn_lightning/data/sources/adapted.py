@@ -7,7 +7,7 @@ from ..dataset import Dataset
 from ..request import ReadRequest
 
 
-class ForeignDataset(Dataset):
+class AdaptedDataset(Dataset):
     """A torch, torchvision or Hugging Face dataset as a source. `as_dataset` and the wrappers build it.
 
     Attributes:
