@@ -4,6 +4,7 @@ Lightning reads a loader's length once. So that length is the most that any of a
 with room for the longest sequence. A shorter epoch is spread out over it; a rare longer one is drawn again.
 """
 
+import itertools
 import zlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -78,7 +79,7 @@ class LaneSampler:
         self.schedule = self._schedule(self._lengths, settings, None)
         # No trial depends on the run's seed, which a resume may bring only after the length has been read.
         trials = [first._replace(seed=0, number=number) for number in range(_TRIALS * first.redraw)]
-        tried = [(self.schedule, self._draw, self._lengths), *map(self._drawn, trials)]
+        tried = itertools.chain([(self.schedule, self._draw, self._lengths)], map(self._drawn, trials))
         largest, _, lengths = max(tried, key=lambda each: each[0].chunks[0])
         self.chunks = int(largest.chunks[0])
         if (longest := source.longest(first)) > lengths.max():  # Leave room for it, or it would never come.
@@ -95,16 +96,15 @@ class LaneSampler:
         }
 
     def lay_out(self, epoch: Epoch) -> EpochLanes:
-        """Lay out an epoch."""
+        """Return this process's lanes in an epoch. The latest are kept."""
         if self._latest is None or self._latest[0] != epoch:
             self._latest = epoch, self._lay_out(epoch)
         return self._latest[1]
 
     def _lay_out(self, epoch: Epoch) -> EpochLanes:
         if epoch.format == 1:  # It had one draw, fixed cuts, and sequences that start with a chunk.
-            schedule = self._schedule(
-                self._lengths, replace(self._settings, warmup=0, align_labels=False), None
-            )
+            settings = replace(self._settings, warmup=0, align_labels=False)
+            schedule = self._schedule(self._lengths, settings, None)
             draw, lengths, spare = self._source.draw(epoch._replace(redraw=False)), self._lengths, 0
         else:
             schedule, draw, lengths = self._fitting(epoch)
@@ -112,10 +112,8 @@ class LaneSampler:
         rank, world = epoch.shard
         own = range(rank, self._settings.lanes * world, world)
         lanes = schedule.epoch(own, epoch.order_seed() if epoch.shuffle else None, spare)
-        fresh = epoch._replace(redraw=False) == self._undrawn and np.array_equal(
-            draw.origins, self._draw.origins
-        )
-        unused = self._unused if fresh else {}
+        as_given = np.array_equal(draw.origins, self._draw.origins)
+        unused = self._unused if as_given and epoch._replace(redraw=False) == self._undrawn else {}
 
         def load(indices: list[int]) -> list[Sequence]:
             wanted = [index for index in indices if index not in unused]

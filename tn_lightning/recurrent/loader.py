@@ -52,11 +52,8 @@ class ChunkLoader(EpochLoader):
         return self.lane_sampler.chunks if self.training else max(self._own_chunks(), 1)
 
     def is_filler(self, batch_idx: int) -> bool:
-        return (
-            batch_idx >= self._own_chunks()
-            if self.source.first_filler is None
-            else super().is_filler(batch_idx)
-        )
+        first = self.source.first_filler
+        return batch_idx >= (self._own_chunks() if first is None else first)
 
     def layout(self) -> dict[str, Any]:
         settings = self.settings

@@ -55,10 +55,8 @@ class SequenceSource(Source):
                     f"SequenceDataModule: `{stage}` has {self.size} sequences, but its lengths have shape "
                     f"{lengths.shape} and type {lengths.dtype}; give one whole number of 0 or more for each."
                 )
-            self._note(
-                self._draw(None if dataset is None else EpochReader(dataset, 0, 0, redraw=False)).origins,
-                lengths,
-            )
+            as_given = None if dataset is None else EpochReader(dataset, 0, 0, redraw=False)
+            self._note(self._draw(as_given).origins, lengths)
 
     def draw(self, epoch: Epoch) -> Draw:
         """Return the sequences of an epoch."""

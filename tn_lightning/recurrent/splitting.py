@@ -97,12 +97,9 @@ class SplitInTime:
         whole = {"input": map_tensors(blank, fields["input"]), "target": target, "mask": mask}
         whole["reset"] = present & (time == 0)
         lengths, order = lengths.sort(descending=True, stable=True)
-        ids = {
-            "sequence_id": _with_idle_step(
-                torch.where(present, first_id + torch.arange(rows), -1)[:, order], -1
-            )
-        }
-        return map_tensors(lambda field: _with_idle_step(field[:, order], 0), whole) | ids, lengths
+        ids = torch.where(present, first_id + torch.arange(rows), -1)[:, order]
+        whole = map_tensors(lambda field: _with_idle_step(field[:, order], 0), whole)
+        return whole | {"sequence_id": _with_idle_step(ids, -1)}, lengths
 
     def _time_major(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         if isinstance(batch, Tensor | PackedSequence):
@@ -126,9 +123,7 @@ class SplitInTime:
                 raise ValueError(
                     f"SplitInTime: the batch has a value for each step in {[key]}, {NO_PLACE_FOR_IT}."
                 )
-        return fields, torch.full((rows,), steps) if lengths is None else torch.as_tensor(
-            lengths, device="cpu"
-        )
+        return fields, torch.as_tensor([steps] * rows if lengths is None else lengths, device="cpu")
 
     def _is_batch_first(self, field: Tensor, lengths: Any) -> bool:
         if self.batch_first is None and lengths is not None and field.shape[0] != field.shape[1]:

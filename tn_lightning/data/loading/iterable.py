@@ -7,6 +7,7 @@ from ..._internal.checksum import checksum
 from ..._internal.distributed import all_gather
 from ..._internal.rng import derive_seed, seeded
 from ..._internal.seekable import Bookmark
+from ..._internal.tree import leaves
 from ..collate import collate
 from .batches import Batching
 from .cursor import Cursor, Snapshot, StreamSource
@@ -63,14 +64,14 @@ class IterableLoader(EpochLoader):
         if not epoch.redraw:  # Evaluation and `overfit_batches` repeat the first pass.
             epoch = epoch._replace(number=0)
         first = Snapshot(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
-        # A stream with a state jumps to the wanted snapshot. Any other walks there, and is checked against it.
+        # A stream with a state jumps to the wanted snapshot. Any other is read up to it, and compared.
         wanted = source.snapshots.get(start) if start else first
         cursor = Cursor(stream, epoch, wanted if wanted and stream.stateful else first)
         if main:
             source.start, source.snapshots = (epoch.number, first.state), {start: wanted or first}
         # A user's pass may run on one process alone, which must not wait for the others.
         together = (main or not self.training) and (
-            source.sharing is Sharing.DISPATCHED or self._is_the_trainer_s()
+            source.sharing is Sharing.DISPATCHED or self._is_held_by_trainer()
         )
         if together:
             source.first_filler = None
@@ -91,18 +92,11 @@ class IterableLoader(EpochLoader):
                 source.first_filler = step
             yield self.pinned(self._collate(own or spare, epoch, step))
 
-    def _is_the_trainer_s(self) -> bool:
+    def _is_held_by_trainer(self) -> bool:
         if (trainer := self.running_trainer) is None:
             return True
-        held = (
-            trainer.train_dataloader
-            if self.training
-            else getattr(trainer, f"{self.source.stage}_dataloaders")
-        )
-        loaders = (
-            held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else [held]
-        )
-        return any(each is self for each in loaders)
+        held = getattr(trainer, "train_dataloader" if self.training else f"{self.source.stage}_dataloaders")
+        return any(each is self for _, each in leaves(held))
 
     def _step(self, cursor: Cursor, readers: int, peers: int) -> tuple[list[Any], list[Any]]:
         """Return this process's items of the next step, and one to repeat if only others have any."""
@@ -177,14 +171,11 @@ class IterableLoader(EpochLoader):
                     f"now has {layout['shards']}. Resume on as many processes, or {FROM_THE_WEIGHTS}."
                 )
             if saved["layout"].get("data size") == layout.get("data size"):  # Other data starts afresh.
-                snapshot = saved["mark"] and Snapshot(**saved["mark"])
-                start, snapshot = (
-                    (snapshot.state, None) if snapshot and not batch else (saved["start"], snapshot)
-                )
-        source.start, source.snapshots = (
-            (epoch, start),
-            {snapshot.step: snapshot} if snapshot else {0: Snapshot(start)},
-        )
+                start, snapshot = saved["start"], saved["mark"] and Snapshot(**saved["mark"])
+        if snapshot and not batch:  # The saved epoch has ended there, and the next one starts from it.
+            start, snapshot = snapshot.state, None
+        snapshot = snapshot or Snapshot(start)
+        source.start, source.snapshots = (epoch, start), {snapshot.step: snapshot}
 
 
 class SizedIterableLoader(IterableLoader):

@@ -50,7 +50,7 @@ class DatasetIterator:
 
     def __iter__(self) -> Iterator[Any]:
         seed, number = self._next_pass(seeded=callable(self.perm))
-        return self._iterate(seed, number, seeded=self.seed is not None)
+        return self._iterate(seed, number, repeatable=self.seed is not None)
 
     def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
         """Begin a pass that can be repeated, without counting it as one of the iterator's own.
@@ -62,7 +62,7 @@ class DatasetIterator:
         Returns:
             The samples, always in the order of `perm`.
         """
-        return self._iterate(seed if self.seed is None else self.seed, epoch, seeded=True)
+        return self._iterate(seed if self.seed is None else self.seed, epoch, repeatable=True)
 
     def __call__(self) -> Iterator[Any]:
         """Begin a pass, as `iter` does."""
@@ -104,9 +104,9 @@ class DatasetIterator:
         self._passes += 1
         return self.seed, self._passes - 1
 
-    def _iterate(self, seed: int, number: int, seeded: bool) -> Iterator[Any]:
+    def _iterate(self, seed: int, number: int, repeatable: bool) -> Iterator[Any]:
         order = self._order(len(self.dataset), seed, number)
-        load = self._loader(self.dataset, order, seed if seeded else None, number)
+        load = self._loader(self.dataset, order, seed if repeatable else None, number)
         return (sample for position in range(len(order)) for sample in load(position))
 
     def _order(self, size: int, seed: int, number: int) -> np.ndarray | range:

@@ -126,9 +126,8 @@ class EpochLoader(ABC):
         """Open the pass that goes on from a checkpoint, for a LightningModule that does not `seek`."""
         resume.opened = True
         self._restore(resume.bookmarks)
-        if (
-            resume.position and resume.position[1] == 0
-        ):  # Lightning may end an epoch and open a new pass first.
+        # Lightning may end an epoch and open a new pass first.
+        if resume.position and resume.position[1] == 0:
             self.go_to(*resume.position, resume.bookmarks)
 
         def begin(iterator: EpochIterator) -> Batches:

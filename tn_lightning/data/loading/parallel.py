@@ -93,12 +93,9 @@ class ParallelDatasetIterator(DatasetIterator):
 
     def __iter__(self) -> Iterator[Any]:
         seed, number = self._next_pass(seeded=self.backend == "process" or callable(self.perm))
-        return self._prefetch(seed, number, self.ordered)
+        return self._iterate(seed, number, repeatable=self.ordered)
 
-    def iter_epoch(self, epoch: int, seed: int) -> Iterator[Any]:
-        return self._prefetch(seed if self.seed is None else self.seed, epoch, ordered=True)
-
-    def _prefetch(self, seed: int, number: int, ordered: bool) -> Iterator[Any]:
+    def _iterate(self, seed: int, number: int, repeatable: bool) -> Iterator[Any]:
         size = self._size()
         order = self._order(size, seed, number)
 
@@ -115,7 +112,7 @@ class ParallelDatasetIterator(DatasetIterator):
             return f"index {order[position]}"
 
         tasks, workers_seed = range(len(order)), derive_seed(seed, number, "workers")
-        return _unwrap(self._run(start, tasks, self.num_workers, ordered, describe, workers_seed))
+        return _unwrap(self._run(start, tasks, self.num_workers, repeatable, describe, workers_seed))
 
     def exec(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method on every worker's dataset, from the next pass on.

@@ -60,9 +60,8 @@ class Source:
 
     def resized(self) -> bool:
         """Return whether a map-style dataset has grown or shrunk since it was given."""
-        return self.size is not None and self.size != len(
-            self.given if self.dataset is None else self.dataset
-        )
+        samples = self.given if self.dataset is None else self.dataset
+        return self.size is not None and self.size != len(samples)
 
     def stack(self) -> list[Any]:
         """Return what `resample` and `select` have done to the dataset so far."""

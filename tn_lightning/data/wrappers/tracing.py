@@ -19,9 +19,12 @@ from .concat import ConcatDataset
 Order = Literal["source", "dataset"]
 
 
-def beneath(dataset: Dataset, indices: np.ndarray) -> tuple[Dataset, np.ndarray]:
-    """Return the first source or concatenation under a chain of wrappers, and the samples' indices in it."""
-    while is_traceable(dataset):
+def beneath(dataset: Dataset, indices: np.ndarray, *, unbatch: bool = True) -> tuple[Dataset, np.ndarray]:
+    """Return the first source or concatenation under a chain of wrappers, and the samples' indices in it.
+
+    Without `unbatch`, a wrapper that makes batches ends the chain too.
+    """
+    while is_traceable(dataset) and (unbatch or dataset.batched == dataset._below.batched):
         indices = dataset.map_indices(indices)
         dataset = dataset._below
     return dataset, indices
@@ -76,10 +79,7 @@ def aligned(values: Any, dataset: Dataset, order: Order | None, owner: str, name
     if order not in (None, "source", "dataset"):
         raise ValueError(f'{owner}: `order` must be "source" or "dataset"; got {order!r}.')
     values = np.atleast_1d(as_array(values))
-    source, indices = dataset, np.arange(len(dataset))
-    while is_traceable(source) and source.batched == source._below.batched:
-        indices = source.map_indices(indices)
-        source = source._below
+    source, indices = beneath(dataset, np.arange(len(dataset)), unbatch=False)
     readings = {}
     if order != "dataset" and len(values) == len(source):
         readings["source"] = values[indices]
