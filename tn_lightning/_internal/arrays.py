@@ -36,7 +36,7 @@ def as_array(values: Any) -> np.ndarray:
     if type(values) is np.ndarray:
         return values
     if isinstance(values, Tensor):
-        unknown = values.is_floating_point() and values.dtype not in _NUMPY_FLOATS
+        unknown = (dtype := values.dtype).is_floating_point and dtype not in _NUMPY_FLOATS
         return (values.float() if unknown else values).numpy(force=True)
     if _has_masked_entry(values):
         raise MaskedError(

@@ -75,7 +75,9 @@ class Sequence:
                 'one value for the whole sequence goes under "label"'
             )
         self.length: int = lengths.pop()[0]
-        self.others = {key: _has_steps(sample[key], self.length) for key in sample if key not in FIELDS}
+        self.others: dict[str, bool] = {}
+        if not FIELDS.issuperset(sample):
+            self.others = {key: _has_steps(sample[key], self.length) for key in sample if key not in FIELDS}
 
     def error(self, complaint: str) -> ValueError:
         """Make an error that names this sequence."""
@@ -134,9 +136,9 @@ def _as_mapping(sample: Any) -> Mapping[str, Any]:
 
 
 def _collect(value: Any, path: Path, fields: dict[Path, Any]) -> None:
-    if type(value) is np.ndarray and value.dtype.kind in "biufc":  # The usual case, spared all other checks.
-        fields[path] = value
-    elif type(value) is Tensor or not isinstance(value, Mapping):
+    if type(value) is Tensor or (type(value) is np.ndarray and value.dtype.kind in "biufc"):
+        fields[path] = as_array(value)  # The usual kinds are spared all other checks.
+    elif not isinstance(value, Mapping):
         fields[path] = _array(value)
     else:
         for key, item in value.items():
