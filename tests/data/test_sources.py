@@ -426,3 +426,10 @@ def test_a_masked_entry_is_refused(read):
 def test_a_transform_may_fill_a_masked_array():
     assert tnl.TableDataset([MASKED]).transform(lambda x: x.filled(0))[:].tolist() == [[1, 0, 3]]
     assert tnl.TensorDataset(MASKED[::2])[:].tolist() == [1, 3]
+
+
+def test_rows_that_mix_numbers_and_text_are_refused_by_name():
+    with pytest.raises(TypeError, match=r"field 'input': it mixes numbers with other values"):
+        tnl.TableDataset([{"input": [1.5, "a"]}])[:]
+    with pytest.raises(TypeError, match=r"mixes numbers .* use TableDataset"):
+        tnl.TensorDataset({"input": np.array([[1.5, "a"], [2.5, "b"]], object)})

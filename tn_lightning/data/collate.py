@@ -102,6 +102,11 @@ def stack(values: Sequence[Any], path: tuple = ()) -> Any:
     except MaskedError as error:
         error.add_note(f"Raised while batching {field_name(path)}.")
         raise
+    except TypeError as error:
+        raise TypeError(
+            f"Cannot batch {field_name(path)}: it mixes numbers with other values. Give those a field of "
+            "their own; for the rows of a data frame, use TableDataset."
+        ) from error
     except ValueError as error:
         raise RaggedError(f"Cannot batch {field_name(path)}: its nested lists differ in length.") from error
     _check_shapes([tensor.shape for tensor in tensors], path)
