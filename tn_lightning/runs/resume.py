@@ -132,8 +132,9 @@ class EarlierRun:
         """Raise if new limits have left a Trainer nothing to train, which would report the old result."""
         if self.lengths and (0 <= trainer.max_steps < trainer.global_step or not trainer.should_stop):
             raise ConfigError(
-                f"{self.describe()}, but {self.folder.path} is already at step {trainer.global_step}. Give a "
-                "higher limit to extend that run, or another --name for a run of this length."
+                f"{self.describe()}, but {self.folder.path} is already at step {trainer.global_step} and "
+                f"epoch {trainer.current_epoch}. To extend that run, put both max_steps and max_epochs "
+                "beyond that; for a run of this length, give another --name."
             )
 
 
