@@ -2,6 +2,7 @@ site_name: tn-lightning
 nav:
   - index.md
   - Guides:
+      - guides/forecast.md
       - guides/stateful-model.md
       - guides/serving.md
       - guides/hugging-face.md
@@ -28,6 +29,8 @@ nav:
   - Benchmarks:
       - benchmarks/training.md
       - benchmarks/lstm.md
+      - benchmarks/streams.md
+      - benchmarks/forecast.md
       - benchmarks/data.md
       - benchmarks/meters.md
       - benchmarks/logs.md
