@@ -1,9 +1,10 @@
-"""Time an epoch of a language model on ragged text: `python -m benchmarks.epoch [--device cuda] [ROW ...]`.
+"""Time an epoch of a language model on ragged text: `python -m benchmarks.epoch [--help] [ROW ...]`.
 
 The peers are plain loops over whole documents on nn.LSTM. Every contender scores the same positions with the
 same model, and ours takes a chunk of the mean length, so that all make about as many updates. Ours runs under
 the Trainer, planning and start-up included, on the LSTM backend "torch" and, with the fused plugin, on
-"auto". On a GPU that also runs with `cuda_graph=True`, the recording included.
+"auto". On a GPU that also runs with `cuda_graph=True`, the recording included. All use fused Adam, and run
+the backward pass on the calling thread.
 """
 
 import argparse
@@ -15,13 +16,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_sequence, pad_sequence
+from torch.nn.utils.rnn import pad_sequence
 
 import tn_lightning as tnl
 from benchmarks.harness import machine, race, table, trainer
 
 SYMBOLS = 96
-ROWS = {
+ADAM = partial(torch.optim.Adam, fused=True)
+Shape = tuple[int | float, ...]
+ROWS: dict[str, Shape] = {
     # lanes, embedding, hidden, layers, median and spread of the lengths, batches on a CPU and on a GPU
     "char": (32, 64, 256, 1, 64, 0.37, 40, 100),
     "ragged": (32, 64, 256, 1, 50, 0.8, 30, 100),
@@ -52,36 +55,35 @@ def padded_loss(model: Model, batch: list[dict[str, Tensor]], device: str) -> Te
     )
 
 
-def packed_loss(model: Model, batch: list[dict[str, Tensor]], device: str) -> Tensor:
-    batch = sorted(batch, key=lambda each: -len(each["input"]))
-    input, target = (
-        pack_sequence([each[key] for each in batch]).to(device, non_blocking=True)
-        for key in ("input", "target")
-    )
-    hidden = model.lstm(input._replace(data=model.embed(input.data)))[0]
-    return nn.functional.cross_entropy(model.head(hidden.data), target.data)
-
-
-def plain_loop(model: Model, batches: list[Any], loss: Callable[..., Tensor], device: str) -> None:
-    optimizer = torch.optim.Adam(model.parameters())
+@torch.autograd.set_multithreading_enabled(False)
+def plain_loop(model: Model, batches: list[Any], device: str, half: bool = False) -> None:
+    optimizer = ADAM(model.parameters())
     for batch in batches:
         optimizer.zero_grad()
-        loss(model, batch, device).backward()
+        with torch.autocast(device, torch.bfloat16, enabled=half):
+            loss = padded_loss(model, batch, device)
+        loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
 
-def ours(
-    model: Model, documents: list[Any], lanes: int, chunk: int, device: str, graph: bool = False
-) -> None:
-    data = tnl.SequenceDataModule(documents, lanes=lanes, chunk=chunk)
-    trainer(gradient_clip_val=1.0, accelerator=device).fit(
-        tnl.TBPTTEngine(model, nn.CrossEntropyLoss(), cuda_graph=graph), data
-    )
+def ours(model: Model, data: Callable[[], Any], device: str, graph: bool, precision: str) -> None:
+    engine = tnl.TBPTTEngine(model, nn.CrossEntropyLoss(), ADAM, cuda_graph=graph)
+    trainer(gradient_clip_val=1.0, accelerator=device, precision=precision).fit(engine, data())
 
 
-def rows(name: str, device: str) -> list[list[str]]:
-    lanes, *sizes, median, spread, on_cpu, on_gpu = ROWS[name]
+def random_shape(seed: int) -> Shape:
+    """Return a shape that no tuning has seen, with an epoch of a second or two."""
+    choose = np.random.default_rng(seed).choice
+    lanes, hidden, layers = choose([16, 24, 32, 48, 64]), choose([96, 128, 160, 256, 384]), choose([1, 2])
+    median = choose([30, 50, 80])
+    batches = np.clip(1e10 // (lanes * median * layers * hidden**2), 20, 200)
+    sizes = map(int, (lanes, choose([32, 64, 128]), hidden, layers, median))
+    return (*sizes, choose([0.3, 0.5, 0.7]), int(batches), 100)
+
+
+def rows(shape: Shape, device: str) -> list[list[str]]:
+    lanes, *sizes, median, spread, on_cpu, on_gpu = shape
     count = on_cpu if device == "cpu" else on_gpu
     lengths = (
         np.random.default_rng(0).lognormal(np.log(median), spread, lanes * count).round().astype(int) + 1
@@ -94,26 +96,27 @@ def rows(name: str, device: str) -> list[list[str]]:
     )
     peer = partial(plain_loop, Model(nn.LSTM(*sizes)).to(device), device=device)
     peers = {
-        "shuffled": partial(peer, shuffled, padded_loss),
-        "sorted": partial(peer, by_length, padded_loss),
-        "packed": partial(peer, shuffled, packed_loss),
+        "shuffled": partial(peer, shuffled),
+        "sorted": partial(peer, by_length),
+        "sorted in bfloat16": partial(peer, by_length, half=True),
     }
-    fused = importlib.util.find_spec("tnl_fused_lstm") is not None
-    backends = {"graph": ("auto", True)} if fused and device == "cuda" else {}
-    if fused:
-        backends["fused"] = "auto", False
-    backends["torch"] = "torch", False
+    backends = {"torch": ("torch", False, "32-true")}
+    if importlib.util.find_spec("tnl_fused_lstm") is not None:
+        backends |= {"fused": ("auto", False, "32-true"), "fused, bf16-mixed": ("auto", False, "bf16-mixed")}
+        if device == "cuda":
+            backends["graph"] = "auto", True, "32-true"
     chunk = round(lengths.mean())
+    data = partial(tnl.SequenceDataModule, documents, lanes=lanes, chunk=chunk)
     engines = {
-        name: partial(ours, Model(tnl.LSTM(*sizes, backend=backend)), documents, lanes, chunk, device, graph)
-        for name, (backend, graph) in backends.items()
+        name: partial(ours, Model(tnl.LSTM(*sizes, backend=backend)), data, device, *settings)
+        for name, (backend, *settings) in backends.items()
     }
     seconds = race(peers | engines, rounds=3)
     fill = lengths.sum() / (lanes * lengths.reshape(count, lanes).max(1).sum())
-    shape = [", ".join(map(str, [lanes, chunk, *sizes])), f"{fill:.0%}"]
     return [
         [
-            *shape,
+            ", ".join(map(str, [lanes, chunk, *sizes])),
+            f"{fill:.0%}",
             each,
             f"{lengths.sum() / seconds[each]:,.0f}",
             *(f"{seconds[peer] / seconds[each]:.2f}×" for peer in peers),
@@ -125,16 +128,13 @@ def rows(name: str, device: str) -> list[list[str]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("rows", nargs="*", default=list(ROWS)[:-1], help=", ".join(ROWS))
+    names = f"{', '.join(ROWS)}, or a number to seed a random shape"
+    parser.add_argument("rows", nargs="*", default=list(ROWS)[:-1], help=names)
     arguments = parser.parse_args()
     print(machine())
-    header = [
-        "Lanes, chunk, input, hidden, layers",
-        "Padded fill",
-        "Backend",
-        "Positions/s",
-        "Shuffled",
-        "Sorted",
-        "Packed",
-    ]
-    table(header, (row for name in arguments.rows for row in rows(name, arguments.device)))
+    shapes = [ROWS.get(name) or random_shape(int(name)) for name in arguments.rows]
+    header = ["Lanes, chunk, input, hidden, layers", "Fill", "Ours", "Positions/s"]
+    table(
+        [*header, "Shuffled", "Sorted", "Sorted, in bfloat16"],
+        (row for shape in shapes for row in rows(shape, arguments.device)),
+    )
