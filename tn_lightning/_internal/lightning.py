@@ -173,5 +173,5 @@ def position(trainer: Trainer, epoch: int | None) -> tuple[int, int]:
 def batch_sampler_showing(batch_idx: int, indices: list[int]) -> object:
     """Return the one kind of `batch_sampler` from which prediction writers get a batch's indices."""
     sampler = _IndexBatchSamplerWrapper(SimpleNamespace())
-    sampler.seen_batch_indices = {batch_idx: indices}
+    sampler.seen_batch_indices = {batch_idx: indices}  # type: ignore[assignment]
     return sampler
