@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import tn_lightning as tnl
+from tests.recurrent import architectures
 from tests.recurrent.zoo import (
     NOISY,
     RIGHT,
@@ -74,6 +75,24 @@ def test_a_right_network_trains(name):
     before = weights(network)
     fit(network)
     assert network.training and not torch.equal(weights(network), before)
+
+
+@pytest.mark.parametrize("name", architectures.RIGHT | architectures.WRONG)
+def test_published_architectures_and_their_usual_slips(name):
+    for seed, precision in enumerate(PRECISIONS):
+        if name in architectures.RIGHT:
+            assert check(architectures.RIGHT[name], seed, precision, longest=40) is None
+            continue
+        build, message = architectures.WRONG[name]
+        with pytest.raises(ValueError, match=message):
+            check(build, seed, precision, longest=40)
+
+
+def test_a_right_network_costs_few_calls_and_positions():
+    network, sizes = tnl.LSTM(D, D, backend="torch"), []
+    network.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].shape[:2].numel()))
+    check(lambda: network, longest=10**6)
+    assert len(sizes) <= 12 and sum(sizes) < 650
 
 
 def test_training_is_checked_even_after_a_validation_that_zero_weights_have_passed():

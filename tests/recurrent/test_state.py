@@ -1,14 +1,17 @@
 """Any nest of tensors is carried, cleared, saved and dealt anew, and a horizon runs back through it."""
 
 import copy
+import inspect
 import pickle
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
 from torch import nn
 
 import tn_lightning as tnl
+from tests.recurrent.architectures import PUBLISHED
 from tests.recurrent.test_engine import Decay
 from tests.recurrent.zoo import (
     RIGHT,
@@ -23,6 +26,7 @@ from tests.recurrent.zoo import (
 from tests.resume.support import SaveEverywhere
 from tests.support import trainer, weights
 
+NETWORKS = RIGHT | PUBLISHED
 descend = partial(torch.optim.SGD, lr=1.0)
 frozen = partial(torch.optim.SGD, lr=0.0)
 DIFFERENTIABLE = [
@@ -41,9 +45,9 @@ def series(lengths, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("refill", ["step", "chunk"])
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_each_sequence_gets_what_it_gets_alone(name, refill):
-    network, samples = RIGHT[name]().eval(), series([11, 2, 1, 7, 3, 17, 4, 5])
+    network, samples = NETWORKS[name]().eval(), series([11, 2, 1, 7, 3, 17, 4, 5])
     data = tnl.SequenceDataModule(predict=samples, lanes=3, chunk=4, refill=refill)
     for output, sample in zip(trainer().predict(tnl.TBPTTEngine(network), data), samples, strict=True):
         tolerance = 5e-3 if name == "log space" else 1e-5
@@ -138,14 +142,16 @@ def test_the_gradient_runs_back_through_the_horizon(chunk, horizon, gradient):
 
 
 def continued(network, input, state):
-    masks = {"reset": torch.zeros(len(input), 1) > 0} if tnl.Carry(network).takes_reset else {}
+    masks = {"reset": torch.zeros(len(input), 1) > 0, "valid": torch.ones(len(input), 1) > 0}
+    masks = {name: masks[name] for name in inspect.signature(network.forward).parameters.keys() & masks}
     return network(input[:, None], state, **masks)[0][:, 0]
 
 
-@pytest.mark.parametrize("horizon", [0, 2, 3, 7, 50])
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize(
+    ("name", "horizon"), [*product(DIFFERENTIABLE, [0, 2, 3, 7, 50]), *product(PUBLISHED, [4])]
+)
 def test_an_accumulated_epoch_has_the_gradient_of_each_piece_with_its_horizon(name, horizon):
-    network, samples = RIGHT[name]().double(), series([11, 2, 1, 7, 14, 4], torch.float64)
+    network, samples = NETWORKS[name]().double(), series([11, 2, 1, 7, 14, 4], torch.float64)
     reference, chunks = copy.deepcopy(network), []
     engine = tnl.TBPTTEngine(network, nn.MSELoss(), descend, horizon=horizon)
     engine.hooks.on_sample(lambda state: chunks.append(state.sequence_id))
@@ -230,12 +236,14 @@ def test_a_horizon_that_cannot_be_had_is_refused(options, message):
         ("masked attention", 2),
         ("LSTM with dropout", 5),
         ("declared start", 3),
+        ("RWKV", 4),
+        ("spiking", 1),
     ],
 )
 def test_a_run_resumes_exactly_from_between_and_inside_batches(name, horizon):
     def run(path=None, saver=None):
         torch.manual_seed(0)
-        engine, norms = tnl.TBPTTEngine(RIGHT[name](), nn.MSELoss(), horizon=horizon), []
+        engine, norms = tnl.TBPTTEngine(NETWORKS[name](), nn.MSELoss(), horizon=horizon), []
         engine.hooks.on_sample(lambda state: norms.append(repr(state.carry)))
         if saver:
             engine.hooks.on_forward(lambda state: saver.save(state.trainer))

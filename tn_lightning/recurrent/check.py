@@ -2,9 +2,11 @@
 
 A network's layers do not tell: a `batch_first` or bidirectional one is fine if it is used within one step.
 Nor does its state: a memory may keep an old sequence that it no longer reads. So only outputs are compared.
+A right network costs a few runs; the others, which find the cause, follow only a difference.
 """
 
 import copy
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
@@ -14,7 +16,7 @@ from torch import Tensor, nn
 from .._internal.isolated_eval import isolated_eval
 from .._internal.tree import map_tensors, tensors
 from .lanes import Nest
-from .network import StatefulNetwork
+from .network import StatefulNetwork, steps_of
 from .trial import IDLE, Outputs, Trial, awakened, largest_gaps, varied_values
 
 # Lanes that refill around a chunk's start at step 4. A digit counts a sequence's steps, and a dot is idle.
@@ -42,7 +44,8 @@ _FORGETS = (
 )
 _FORGETS_LATE = (
     "The network forgets its state in a long sequence: in chunks it gets other outputs than it gets whole. "
-    "If its memory has a limit, let each step look back that far and no further, also within a chunk."
+    "Keep all that later steps need, also after a chunk of one step. If its memory has a limit, let each "
+    "step look back that far and no further, also within a chunk."
 )
 _CROSSES_A_RESET = (
     "The network crosses a reset: it takes `reset` but carries context across it, so sequences would mix. "
@@ -119,98 +122,94 @@ def _converted(network: nn.Module, values: Nest, dtype: torch.dtype) -> Trial:
 
 
 def _first_fault(trial: Trial, usage: Usage) -> str | None:
-    """Try each promise in turn, so that the first to break is the cause and not a consequence.
-
-    Runs of one shape draw the same random numbers. Those of different shapes do not, so a network that is
-    random in evaluation mode is allowed its noise there.
-    """
-    network = trial.network
-    grid = torch.randint(2**20, (_STEPS, _LANES), generator=torch.Generator().manual_seed(0))
-    step, lane = torch.meshgrid(torch.arange(_STEPS), torch.arange(_LANES), indexing="ij")
-    whole = trial.run(grid)
-    if trial.differ(_rows(whole), _rows(trial.run(grid))):
-        return _NOT_REPEATABLE
-    noise = largest_gaps(whole, trial.run(grid, seed=1))
-
-    cuts = [4] if usage.carries else []
-    if _leaks(trial, grid, lane % 2 == 0, cuts) or trial.differ(
-        _rows(whole, lane == 1), _rows(trial.run(grid[:, 1:2])), noise
-    ):
-        return _MIXES_LANES + network.time_major_hint()
-    if _leaks(trial, grid, step >= 5, outputs=whole) or trial.differ(
-        _rows(whole, step < 3), _rows(trial.run(grid[:3])), noise
-    ):
-        backwards = any(isinstance(m, nn.RNNBase) and m.bidirectional for m in network.module.modules())
-        return _LOOKS_AHEAD + _BIDIRECTIONAL * backwards
-    if usage.carries and trial.differ(_rows(whole), _rows(trial.run(grid, [1, 4, 5])), noise):
-        return _FORGETS
-    refills = usage.refills and (usage.carries or network.takes_reset)
-    if refills and (fault := _refill_fault(trial, grid, whole, noise, cuts)):
-        return fault
+    refills = usage.refills and (usage.carries or trial.network.takes_reset)
+    fault = _short_fault(trial, [1, 4, 5] if usage.carries else [], refills)
     with suppress(Exception):  # It may take no more steps in one call than a chunk has.
-        if refills and network.takes_reset and usage.longest and _crosses_from_afar(trial, usage.longest):
-            return _CROSSES_A_RESET
-        if usage.longest > _STEPS:
-            return _late_fault(trial, min(usage.longest, _LONGEST), usage.carries)
-    return None
+        fault = fault or _long_fault(trial, min(usage.longest, _LONGEST), usage.carries, refills)
+    return fault
 
 
-def _refill_fault(
-    trial: Trial, grid: Tensor, whole: Outputs, noise: list[float], cuts: list[int]
-) -> str | None:
-    """Run lanes in which each sequence is the start of one in `grid`, which has the outputs `whole`."""
-    network = trial.network
-    step = torch.tensor([[IDLE if mark == "." else int(mark) for mark in lane] for lane in _REFILLS]).T
+def _short_fault(trial: Trial, cuts: list[int], refills: bool) -> str | None:
+    """Run a grid's sequences whole, and again in other lanes, in chunks and after one another."""
+    network, grid = trial.network, _positions(_STEPS, _LANES)
+    lanes = _REFILLS if refills else _REFILLS[:1] * _LANES
+    step = torch.tensor([[IDLE if mark == "." else int(mark) for mark in lane] for lane in lanes]).T
     reset, real = (step == 0).contiguous(), step != IDLE
     source = (torch.arange(_LANES) + reset.cumsum(0)) % _LANES
     positions = grid[step, source].masked_fill(~real, IDLE)
-    outputs = trial.run(positions, cuts, reset)
-    if network.takes_reset and _leaks(trial, positions, real & (reset.cumsum(0) == 1), cuts, reset, outputs):
-        return _CROSSES_A_RESET
-    if trial.differ([each[step, source][real] for each in whole], _rows(outputs, real), noise):
-        return _RESETS_WRONGLY if network.takes_reset else _NOT_ZEROS
+    whole, dealt, alone = trial.run(grid), trial.run(positions, cuts, reset), trial.run(grid[:5, 1:2])
+    pair = [each[step, source][real] for each in whole], _rows(dealt, real)
+    if trial.differ(*pair) or trial.differ([each[:5, 1] for each in whole], _rows(alone)):
+        # Runs of one shape draw the same random numbers. Others do not, and are allowed that noise.
+        noise = largest_gaps(whole, trial.run(grid, seed=1))
+        if fault := _fault_without_refills(trial, grid, whole, cuts, noise):
+            return fault
+        if network.takes_reset and _leaks(trial, positions, real & (reset.cumsum(0) == 1), cuts, reset):
+            return _CROSSES_A_RESET
+        if refills and trial.differ(*pair, noise):
+            return _RESETS_WRONGLY if network.takes_reset else _NOT_ZEROS
     # An initial state of zeros, counters or masks may serve only to have something for a reset to clear.
-    initial = tensors(network.fresh(1, torch.device("cpu"))) if network.takes_reset else []
+    initial = tensors(network.fresh(1, torch.device("cpu"))) if refills and network.takes_reset else []
     if any(each.is_floating_point() and each.nan_to_num(0, 0, 0).any() for each in initial):
         unreset = trial.run(grid, reset=torch.zeros_like(reset))
         return _IGNORES_INITIAL_STATE if trial.differ(_rows(whole), _rows(unreset)) else None
     return None
 
 
-def _crosses_from_afar(trial: Trial, longest: int) -> bool:
-    """Run a long lane of sequences, for a layer that reaches back over a reset by many steps only."""
-    step, length = torch.arange(_LONGEST // 2)[:, None], min(longest, _LONGEST // 4)
-    return _leaks(trial, 7 * step, step < length, reset=step % length == 0)
+def _fault_without_refills(
+    trial: Trial, grid: Tensor, whole: Outputs, cuts: list[int], noise: list[float]
+) -> str | None:
+    """Try each promise in turn, so that the first to break is the cause and not a consequence."""
+    step, lane = torch.meshgrid(torch.arange(_STEPS), torch.arange(_LANES), indexing="ij")
+
+    def departs(where: Tensor | None, outputs: Outputs) -> bool:
+        return trial.differ(_rows(whole, where), _rows(outputs), noise)
+
+    if trial.differ(_rows(whole), _rows(trial.run(grid))):
+        return _NOT_REPEATABLE
+    if _leaks(trial, grid, lane % 2 == 0, cuts) or departs(lane == 1, trial.run(grid[:, 1:2])):
+        return _MIXES_LANES + trial.network.time_major_hint()
+    if _leaks(trial, grid, step >= 5) or departs(step < 3, trial.run(grid[:3])):
+        backwards = any(isinstance(m, nn.RNNBase) and m.bidirectional for m in trial.network.module.modules())
+        return _LOOKS_AHEAD + _BIDIRECTIONAL * backwards
+    return _FORGETS if departs(None, trial.run(grid, cuts)) else None
 
 
-def _late_fault(trial: Trial, steps: int, carries: bool) -> str | None:
-    """Run one long sequence, for windows and memories that the short ones do not outgrow."""
-    positions = torch.randint(2**20, (steps, 1), generator=torch.Generator().manual_seed(1))
-    step, whole = torch.arange(steps)[:, None], trial.run(positions)
-    if _leaks(trial, positions, step >= (steps // 2 | 1), outputs=whole):
-        return _LOOKS_AHEAD
-    if not carries:
+def _long_fault(trial: Trial, steps: int, carries: bool, refills: bool) -> str | None:
+    """Run one long sequence, for windows, memories and dilations that the short ones do not outgrow."""
+    # A network that takes `reset` gets other sequences before it, for a layer that reaches back from afar.
+    lead = max(_LONGEST // 2 - steps, 1) if steps and refills and trial.network.takes_reset else 0
+    if not lead and steps <= _STEPS:
         return None
-    # Rounding can grow along a sequence. What it has come to before the cut is allowed after it.
-    chunked, late = trial.run(positions, [steps - 2]), step >= steps - 2
-    drift = largest_gaps(_rows(whole, ~late), _rows(chunked, ~late))
-    return _FORGETS_LATE if trial.differ(_rows(whole), _rows(chunked), drift) else None
+    lane, step = _positions(lead + steps, 1), torch.arange(-lead, steps)[:, None]
+    own, reset = lane[lead:], (step % steps == 0) | (step == -lead)
+    if carries:  # The last chunk's state comes from a chunk of one step.
+        whole, chunked = trial.run(own), trial.run(lane, [len(lane) - 3, len(lane) - 2], reset, seed=1)
+        expected, found = _rows(whole), _rows(chunked, step >= 0)
+        if not trial.differ(expected, found):
+            return None
+    if lead and _leaks(trial, lane, step < 0, reset=reset):
+        return _CROSSES_A_RESET
+    if _leaks(trial, own, step[lead:] >= (steps // 2 | 1)):
+        return _LOOKS_AHEAD
+    if not carries or steps <= _STEPS:
+        return None
+    # Rounding can grow along a sequence. What it has come to before the cuts is allowed after them.
+    drift = largest_gaps(*steps_of((expected, found), 0, -3))
+    return _FORGETS_LATE if trial.differ(expected, found, drift) else None
+
+
+def _positions(steps: int, lanes: int) -> Tensor:
+    return torch.randint(2**20, (steps, lanes), generator=torch.Generator().manual_seed(0))
 
 
 def _leaks(
-    trial: Trial,
-    positions: Tensor,
-    changed: Tensor,
-    cuts: list[int] | None = None,
-    reset: Tensor | None = None,
-    outputs: Outputs | None = None,
+    trial: Trial, positions: Tensor, changed: Tensor, cuts: Sequence[int] = (), reset: Tensor | None = None
 ) -> bool:
-    """Return whether other values where `changed` is true move the `outputs` at any other real position."""
-    outputs = outputs or trial.run(positions, cuts or (), reset)
+    """Return whether other values where `changed` is true move the outputs at any other real position."""
     others = ~changed & (positions != IDLE)
-    return trial.differ(
-        _rows(outputs, others), _rows(trial.run(positions + changed, cuts or (), reset), others)
-    )
+    one, two = (_rows(trial.run(each, cuts, reset), others) for each in (positions, positions + changed))
+    return trial.differ(one, two)
 
 
 def _rows(outputs: Outputs, where: Tensor | None = None) -> Outputs:

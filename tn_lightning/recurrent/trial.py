@@ -65,6 +65,8 @@ class Trial:
                         + self.network.time_major_hint()
                     )
                     raise
+                if self.network.strict:
+                    self.network.layout.flatten(state)  # Refuses tensors that come and go.
                 self._note_precision(tensors((output, state)))
                 chunks.append(self._timed(output, resets.shape))
         return [torch.cat(pieces).cpu() for pieces in zip(*chunks, strict=True)]
@@ -76,9 +78,9 @@ class Trial:
         """
         for a, b, slack in zip(one, two, noise or [0.0] * len(one), strict=True):
             if a.numel():
-                finite = _real(a).nan_to_num(0, 0, 0)
-                spread, size = (finite - finite.mean(0)).abs().max(), finite.abs().amax(0)
-                if (_gaps(a, b) > self.eps**0.5 * spread + self.eps**0.75 * size + 5 * slack).any():
+                low, high = _bounds(a)
+                spread, size = (high / 2 - low / 2).max(), torch.maximum(low.abs(), high.abs())
+                if (_gaps(a, b).amax(0) > self.eps**0.5 * spread + self.eps**0.75 * size + 5 * slack).any():
                     return True
         return False
 
@@ -142,13 +144,14 @@ def awakened(network: nn.Module) -> Iterator[None]:
         for parameter in network.parameters():
             if not parameter.requires_grad or nn.parameter.is_lazy(parameter):
                 continue
-            if 2 * (dormant := parameter.abs() < 1e-3).count_nonzero() > parameter.numel():
+            sample = parameter.flatten()[:: parameter.numel() // 4096 | 1]
+            if 2 * (sample.abs() < 1e-3).count_nonzero() > len(sample):
                 before.append((parameter, parameter.data.clone()))
                 values = 0.2 + 0.3 * torch.rand(parameter.shape, generator=generator, dtype=torch.float32)
                 if parameter.ndim > 1:  # A vector may be a variance or a step size, so it stays positive.
                     signs = 2 * torch.randint(2, parameter.shape, generator=generator) - 1
                     values *= signs / parameter[0].numel() ** 0.5
-                parameter.data.copy_(torch.where(dormant, values.to(parameter), parameter))
+                parameter.data.copy_(torch.where(parameter.abs() < 1e-3, values.to(parameter), parameter))
         yield
     finally:
         for parameter, saved in before:
@@ -160,7 +163,16 @@ def _real(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def _bounds(output: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each entry's range over the rows, without the lowest value, which may be a mask such as -1e9."""
+    lowest = torch.finfo(torch.float32).min
+    finite = _real(output).nan_to_num(lowest, lowest, lowest)
+    high = finite.amax(0)
+    return torch.where(finite == finite.min(), high, finite, out=finite).amin(0), high
+
+
 def _gaps(one: Tensor, two: Tensor) -> Tensor:
     one, two = _real(one), _real(two)
-    same = (one == two) | (one.isnan() & two.isnan())
-    return (one - two).abs().nan_to_num(torch.inf, torch.inf).masked_fill(same, 0)
+    if (gaps := (one - two).abs_()).sum().isfinite():
+        return gaps
+    return gaps.nan_to_num(torch.inf, torch.inf).masked_fill((one == two) | (one.isnan() & two.isnan()), 0)
