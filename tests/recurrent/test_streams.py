@@ -1,9 +1,11 @@
+import collections
 import copy
 import gc
 import io
 import random
 import tracemalloc
 import uuid
+import weakref
 
 import numpy as np
 import pytest
@@ -11,12 +13,14 @@ import torch
 from torch import nn
 
 import tn_lightning as tnl
+from tests.recurrent import architectures
 from tests.recurrent.zoo import RIGHT, WRONG, AroundGRU, D, Wrapped, alone
 from tests.support import Tagger
 from tn_lightning._internal.tree import tensors
 
 # A stream never takes over another's lane, so these two are right here without `initial_state`.
 NETWORKS = RIGHT | {name: WRONG[name][0] for name in ("learned start", "memory empty at None")}
+NETWORKS |= architectures.PUBLISHED | {"undeclared RWKV": architectures.RWKV}
 
 
 def through_a_file(streams):
@@ -195,13 +199,10 @@ def test_bad_input_is_named():
     streams.feed({"a": step})
     for call, kind, message in [
         (lambda: streams.feed(step), TypeError, "by stream"),
-        (lambda: streams.feed({"a": step, "b": torch.ones(1, 9)}), RuntimeError, "9"),
-        (
-            lambda: streams.feed({"b": step, "c": torch.ones(1, 9)}),
-            ValueError,
-            r"'b' has \(4,\) and 'c' has \(9,\)",
-        ),
-        (lambda: streams.feed({"b": step[0]}), ValueError, r"'b' has steps of shape \(\), but others"),
+        (lambda: streams.feed({"a": step, "b": torch.ones(1, 9)}), ValueError, r"'b' has steps of \(9,\)"),
+        (lambda: streams.feed({"a": step[0]}), ValueError, r"'a' has steps of \(\) .*one step is"),
+        (lambda: streams.feed({"a": step, "b": step.double().numpy()}), ValueError, "'b'.*float64.*float32"),
+        (lambda: streams.feed({"b": {"x": step}}), ValueError, "'b' has steps of several fields"),
         (lambda: streams.feed({torch.tensor(1): step}), TypeError, "item"),
         (lambda: streams.feed({"b": 1.0}), ValueError, "'b'.*time must be the first axis"),
         (lambda: streams.feed({"b": "text"}), ValueError, "'b' is no array"),
@@ -249,3 +250,63 @@ def test_a_key_that_would_not_load_is_refused_when_saving():
     streams.feed({uuid.UUID(int=1): torch.ones(1, D)})
     with pytest.raises(TypeError, match="of type UUID"):
         streams.state_dict()
+
+
+def running_sum(_, input, state):
+    sums = input.cumsum(0) + (0 if state is None else state)
+    return sums, sums[-1]
+
+
+@pytest.mark.parametrize("odd", [torch.ones(1, 1), torch.ones(1), torch.ones(1, D).double()])
+def test_steps_that_a_network_would_broadcast_or_promote_are_refused(odd):
+    streams, step = tnl.Streams(Wrapped(None, running_sum).eval()), torch.ones(1, D)
+    streams.feed({"a": step})
+    for inputs in {"a": odd}, {"b": odd}, {"a": step, "b": odd}:
+        with pytest.raises(ValueError, match=f"stream '{list(inputs)[-1]}' has steps of"):
+            streams.feed(inputs)
+    torch.testing.assert_close(streams.feed({"a": step}), {"a": 2 * step})
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_lists_take_the_precision_of_the_network(dtype):
+    network, steps = nn.GRU(1, D).to(dtype), [[0.1], [0.7], [2]]
+    streams = tnl.Streams(network)
+    outputs = [streams.feed({"a": part})["a"] for part in (steps[:2], steps[2:])]
+    expected = alone(network, torch.tensor(steps, dtype=dtype))[0]
+    tolerance = 4 * torch.finfo(dtype).eps
+    torch.testing.assert_close(torch.cat(outputs), expected, atol=tolerance, rtol=0)
+
+
+def test_a_state_that_is_a_view_keeps_no_chunk_alive():
+    chunks, most = weakref.WeakSet(), []
+
+    def run(_, input, state):
+        most.append(len(chunks))
+        sums, last = running_sum(_, input, state)
+        chunks.add(sums.untyped_storage())
+        return sums, last
+
+    streams = tnl.Streams(Wrapped(None, run), lanes=2, check=False)
+    streams.advance(dict.fromkeys(range(40), torch.ones(64, D)))
+    assert max(most) <= 2 and streams.state(7).tolist() == [[64] * D]
+
+
+def test_any_mapping_of_fields_is_saved_and_another_container_is_refused():
+    network = Wrapped(None, lambda _, input, state: running_sum(_, tensors(input)[0], state))
+    streams, step = tnl.Streams(network), torch.ones(1, D)
+    streams.feed({"a": collections.UserDict(x=step)})
+    streams.load_state_dict(through_a_file(streams))
+    assert torch.equal(streams.feed({"a": {"x": step}})["a"], 2 * step)
+    with pytest.raises(ValueError, match=r"'a' has the fields \['y'\], but the first input had \['x'\]"):
+        streams.feed({"a": {"y": step}})
+    streams = tnl.Streams(network)
+    streams.feed({"a": collections.namedtuple("Fields", "x")(step)})
+    with pytest.raises(TypeError, match="of type Fields"):
+        streams.state_dict()
+
+
+def test_a_list_that_grows_in_the_state_is_refused_before_a_stream_joins():
+    streams = tnl.Streams(architectures.WRONG["a list that grows"][0]())
+    with pytest.raises(ValueError, match="stack a list that grows"):
+        streams.feed({"a": torch.ones(2, D)})
+    assert not len(streams)

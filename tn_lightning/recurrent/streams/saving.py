@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ..._internal.arrays import raw_bytes
-from ..._internal.tree import map_tensors, tensors
+from ..._internal.tree import tensors
 from ..lanes import LaneLayout, Nest, copied, name_of
 from .store import Batch, StateStore
 
@@ -21,7 +21,7 @@ def save(network: nn.Module, example: Nest, store: StateStore) -> dict[str, Any]
     return {
         "format": FORMAT,
         "weights": _checksum(network),
-        "example": map_tensors(Tensor.cpu, example),
+        "example": _plain_input(example),
         "shapes": _shapes(layout),
         "batches": [
             {"keys": list(map(_plain, keys)), "state": layout.save(state) if started else None}
@@ -70,6 +70,17 @@ def _checksum(network: nn.Module) -> str:
     for each in tensors(network.state_dict()):
         digest.update(raw_bytes(each.to_dense()).data)
     return digest.hexdigest()
+
+
+def _plain_input(input: Nest) -> Nest:
+    """Return an input that `weights_only` loads."""
+    if isinstance(input, Mapping):
+        return {_plain(key): _plain_input(field) for key, field in input.items()}
+    if type(input) is tuple:
+        return tuple(map(_plain_input, input))
+    if not isinstance(input, Tensor | None):
+        raise TypeError(f"An input of type {type(input).__name__} could not be loaded safely; feed dicts.")
+    return input if input is None else input.cpu()
 
 
 def _plain(key: Hashable) -> Hashable:

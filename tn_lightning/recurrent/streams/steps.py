@@ -1,32 +1,34 @@
 """Between each stream's own steps, (t, ...), and the lanes of a batch, (T, B, ...)."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import islice
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..._internal.arrays import as_tensor
-from ..._internal.tree import Children, children, leaves, map_leaves, map_tensors, replace_tensors, tensors
-from ..lanes import Nest
+from ..._internal.tree import Children, children, leaves, map_leaves, replace_tensors, tensors
+from ..lanes import Nest, Path
 
 Key = TypeVar("Key", bound=Hashable)
 
 _SHORT_INTEGERS = {torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint16, torch.uint32}
 
 
-def as_steps(inputs: Mapping[Key, Any]) -> tuple[dict[Key, Nest], dict[Key, int]]:
-    """Return each stream's input as tensors, and its number of steps."""
+def as_steps(inputs: Mapping[Key, Any], floats: torch.dtype) -> tuple[dict[Key, Nest], dict[Key, int]]:
+    """Return each stream's input as tensors, and its number of steps. Lists of reals become `floats`."""
     if not isinstance(inputs, Mapping):
         raise TypeError(f"Give the inputs by stream, as {{key: steps}}, not as a {type(inputs).__name__}.")
     converted, lengths = dict(inputs), {}
     for key, input in inputs.items():
+        if isinstance(key, Tensor):
+            raise TypeError("A tensor cannot name a stream, as equal tensors are different keys; use item().")
         if isinstance(input, Tensor) and (shape := input.shape):
             lengths[key] = shape[0]
             continue
         try:
-            converted[key] = map_leaves(_as_tensor, input, _fields)
+            converted[key] = map_leaves(partial(_as_tensor, floats=floats), input, _fields)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"The input of the stream {key!r} is no array of numbers: {error}") from error
         shapes = [tuple(each.shape) for each in tensors(converted[key])]
@@ -39,37 +41,43 @@ def as_steps(inputs: Mapping[Key, Any]) -> tuple[dict[Key, Nest], dict[Key, int]
     return converted, lengths
 
 
-def refuse_odd_streams(keys: Sequence[Hashable], input: Nest, example: Nest) -> None:
-    """Raise for mistakes of new streams that no network would notice. `input` is that of the first key."""
-    if any(isinstance(key, Tensor) for key in keys):
-        raise TypeError(
-            "A tensor cannot name a stream, since equal tensors are different keys; use its item()."
-        )
-    known = map_tensors(lambda each: each[:, 0], example)
-    if sorted(each.ndim for each in tensors(input)) != sorted(each.ndim for each in tensors(known)):
-        raise ValueError(
-            f"The stream {keys[0]!r} has steps of shape {_form(input)}, but others have {_form(known)}; time "
-            "is the first axis, so one step is (1, ...)."
-        )
+def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], example: Nest) -> Nest:
+    """Return inputs of equal length side by side, with the types and the device of an example (1, 1, ...).
+
+    Steps of another kind are refused here: a network may broadcast them, and cannot name their stream.
+    """
+    if isinstance(example, Tensor):
+        return torch.stack([_like(example, each, key) for key, each in zip(keys, inputs, strict=True)], 1)
+    fields, parts = dict(leaves(example)), [dict(leaves(input)) for input in inputs]
+    for key, part in zip(keys, parts, strict=True):
+        if part.keys() != fields.keys():
+            raise ValueError(
+                f"The stream {key!r} has the fields {_names(part)}, but the first input had {_names(fields)}."
+            )
+    batches = (to_lanes(keys, [part[path] for part in parts], like) for path, like in fields.items())
+    return replace_tensors(example, batches)
 
 
-def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], device: torch.device) -> Nest:
-    """Return inputs of equal length side by side, as the network takes them."""
-    try:
-        batch = joined(torch.stack, inputs, 1)
-    except (RuntimeError, KeyError, TypeError) as error:
-        forms = {_form(input): key for key, input in zip(keys, inputs, strict=True)}
-        if len(forms) == 1:
-            raise
-        listed = " and ".join(f"{key!r} has {form}" for form, key in islice(forms.items(), 2))
-        raise ValueError(f"All streams need steps of one kind, but {listed}.") from error
-    return map_tensors(lambda field: as_input(field, device), batch)
+def _like(example: Tensor, field: Nest, key: Hashable) -> Tensor:
+    if isinstance(field, Tensor) and field.shape[1:] == example.shape[2:]:
+        if field.dtype == example.dtype and field.device == example.device:
+            return field
+        short = field.dtype in _SHORT_INTEGERS and example.dtype == torch.long
+        if short or torch.promote_types(field.dtype, example.dtype) == example.dtype:
+            return field.to(example)
+    form = f"{tuple(field.shape[1:])} in {field.dtype}" if isinstance(field, Tensor) else "several fields"
+    raise ValueError(
+        f"The stream {key!r} has steps of {form}, but the first input had steps of "
+        f"{tuple(example.shape[2:])} in {example.dtype}. Convert them; time is the first axis, so one step "
+        "is (1, ...)."
+    )
 
 
-def as_input(field: Tensor, device: torch.device) -> Tensor:
-    """Return a field (T, B, ...) on a device. Tokens become int64, as they do in a chunk."""
-    tokens = field.dtype in _SHORT_INTEGERS and field.ndim == 2
-    return field.to(device, torch.long) if tokens else field.to(device)
+def as_example(field: Tensor, device: torch.device) -> Tensor:
+    """Return a field (t, ...) as one step of one lane. Tokens become int64, as they do in a chunk."""
+    tokens = field.dtype in _SHORT_INTEGERS and field.ndim == 1
+    step = field[:1, None] if len(field) else field.new_zeros(1, 1, *field.shape[1:])
+    return step.to(device, torch.long if tokens else field.dtype)
 
 
 def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:
@@ -86,8 +94,6 @@ def joined(join: Callable[[list[Tensor], int], Tensor], nests: list[Nest], axis:
     if isinstance(nests[0], Tensor):
         return join(nests, axis)
     parts = [dict(leaves(nest)) for nest in nests]
-    if any(part.keys() != parts[0].keys() for part in parts):
-        raise KeyError("The fields differ.")
     fields = ([part[path] for part in parts] for path, leaf in parts[0].items() if isinstance(leaf, Tensor))
     return replace_tensors(nests[0], (join(field, axis) if field[0].ndim else field[0] for field in fields))
 
@@ -96,10 +102,10 @@ def _fields(input: object) -> Children:
     return children(input) if isinstance(input, Mapping | tuple) else None  # A list holds steps.
 
 
-def _as_tensor(values: object) -> Tensor:
-    return torch.as_tensor(values) if isinstance(values, list) else as_tensor(values)
+def _as_tensor(values: object, floats: torch.dtype) -> Tensor:
+    tensor = as_tensor(values)
+    return tensor.to(floats) if isinstance(values, list) and tensor.is_floating_point() else tensor
 
 
-def _form(input: Nest) -> str:
-    fields = (f"{'.'.join(map(str, path))} {tuple(each.shape[1:])}".strip() for path, each in leaves(input))
-    return ", ".join(sorted(fields))
+def _names(fields: Mapping[Path, Tensor]) -> list[str]:
+    return [".".join(map(str, path)) for path in fields if path]

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..._internal.isolated_eval import eval_mode, isolated_eval
 from ..._internal.tree import map_tensors, tensors
@@ -14,10 +14,13 @@ from ...data.indices import check_count
 from ...engine import Engine
 from ..check import Usage, check_network
 from ..lanes import LaneLayout, Nest, copied
+from ..layers import GRU, LSTM
 from ..network import StatefulNetwork, steps_of
 from . import saving
-from .steps import Key, as_input, as_steps, from_lanes, joined, refuse_odd_streams, to_lanes
+from .steps import Key, as_example, as_steps, from_lanes, joined, to_lanes
 from .store import Batch, StateStore
+
+_PLAIN_LAYERS = (nn.LSTM, nn.GRU, nn.RNN, LSTM, GRU)  # They need no mask, and never write into a state.
 
 
 class Streams:
@@ -56,7 +59,6 @@ class Streams:
         self.check = check
         self._stateful = StatefulNetwork(self.network)
         self._store = StateStore(LaneLayout(None, None))  # The first input shows the real layout.
-        self._device = torch.device("cpu")
 
     def __len__(self) -> int:
         return len(self._store.keys())
@@ -101,7 +103,7 @@ class Streams:
             By key, the outputs (steps, ...).
         """
         check_count("rollout", "steps", steps)
-        inputs, lengths = as_steps(inputs)
+        inputs, lengths = self._prepare(inputs)
         if wrong := [key for key, length in lengths.items() if length != 1]:
             raise ValueError(
                 f"A rollout starts from one step, (1, ...), but the stream {wrong[0]!r} brings "
@@ -109,20 +111,20 @@ class Streams:
             )
         if not inputs:
             return {}
-        self._prepare(inputs, lengths)
         fork, keys = StateStore(self._store.layout), list(inputs)
         fork.write(list(self._store.read(list(keys), self.lanes)))
         if not steps:
             return self._feed(steps_of(inputs, 0, 0), store=fork)
-        outputs = [joined(torch.cat, list(self._feed(inputs, store=fork).values()))]
-        while len(outputs) < steps:
-            with torch.no_grad():
-                rows, count = as_steps({"next_input": next_input(copied(outputs[-1]))})
-            if count["next_input"] != len(keys):
-                raise ValueError(
-                    f"next_input has returned {count['next_input']} rows for {len(keys)} streams."
-                )
-            inputs = {key: steps_of(rows["next_input"], row, row + 1) for row, key in enumerate(keys)}
+        outputs: list[Nest] = []
+        for _ in range(steps):
+            if outputs:
+                with torch.no_grad():
+                    rows, count = self._prepare({"next_input": next_input(copied(outputs[-1]))})
+                if count["next_input"] != len(keys):
+                    raise ValueError(
+                        f"next_input returns {count['next_input']} rows for {len(keys)} streams."
+                    )
+                inputs = {key: steps_of(rows["next_input"], row, row + 1) for row, key in enumerate(keys)}
             outputs.append(joined(torch.cat, list(self._feed(inputs, store=fork).values())))
         return dict(zip(keys, from_lanes(joined(torch.stack, outputs), len(keys)), strict=True))
 
@@ -174,25 +176,33 @@ class Streams:
         if unknown := [key for key in keys if key not in self]:
             raise KeyError(f"There is no stream {unknown[0]!r}: it has ended, or was never fed.")
 
-    def _prepare(self, inputs: Mapping[Key, Nest], lengths: Mapping[Key, int]) -> None:
-        if self._stateful.example is None:
+    def _weight(self) -> Tensor:
+        """Return a tensor on the network's device, of its type of reals."""
+        own = chain(self.network.parameters(), self.network.buffers())
+        return next((each for each in own if each.is_floating_point()), torch.empty(0))
+
+    def _prepare(self, given: Mapping[Key, Nest]) -> tuple[dict[Key, Nest], dict[Key, int]]:
+        """Return the inputs as tensors, and their lengths. The network is tried on the first that come."""
+        inputs, lengths = as_steps(given, self._weight().dtype)
+        if inputs and self._stateful.example is None:
             stateful = self._tried(inputs, lengths)
             self._stateful, self._store = stateful, StateStore(stateful.layout)
+        return inputs, lengths
 
     def _tried(self, inputs: Mapping[Key, Nest], lengths: Mapping[Key, int]) -> StatefulNetwork:
         """Check the network on some of the inputs' values, and return it with an example among them."""
-        self._device = next(chain(self.network.parameters(), self.network.buffers()), torch.empty(0)).device
-        keys = [key for key in inputs if lengths[key]][:8] or list(inputs)
-        steps = min(self.chunk, *(lengths[key] for key in keys))
-        input = to_lanes(keys, [steps_of(inputs[key], 0, steps) for key in keys], self._device)
-        input = input if steps else map_tensors(lambda each: each.new_zeros(1, 1, *each.shape[2:]), input)
+        keys, stateful = [key for key in inputs if lengths[key]][:8], StatefulNetwork(self.network)
+        first = inputs[next(iter(keys or inputs))]
+        input = map_tensors(lambda field: as_example(field, self._weight().device), first)
+        stateful.note_example(input)
         if self.check:
-            real = torch.ones(tensors(input)[0].shape[:2], dtype=torch.bool, device="cpu")
-            check_network(
-                self.network, input, real, Usage(max(lengths.values()), refills=False, trains=False)
+            steps = min([self.chunk, *(lengths[key] for key in keys)])
+            input = (
+                to_lanes(keys, [steps_of(inputs[key], 0, steps) for key in keys], input) if keys else input
             )
-        stateful = StatefulNetwork(self.network)
-        stateful.note_example(steps_of(input, 0, 1))
+            real = torch.ones(tensors(input)[0].shape[:2], dtype=torch.bool, device="cpu")
+            usage = Usage(max(lengths.values()), refills=False, trains=False)
+            check_network(self.network, input, real, usage)
         return stateful
 
     def _feed_again(self, inputs: Mapping[Key, Nest]) -> dict[Key, Nest] | None:
@@ -200,20 +210,25 @@ class Streams:
 
         That is the usual call of a server, and `_feed` would cost as much as a small network does.
         """
-        latest = self._store.latest
+        latest, example = self._store.latest, self._stateful.example
         if latest is None or type(inputs) is not dict or list(inputs) != latest.keys:
             return None
         try:
             input = torch.stack(list(inputs.values()), 1)
-        except (TypeError, RuntimeError, IndexError):
+            shape, usual = input.shape, input.dtype == example.dtype and input.device == example.device
+        except (TypeError, RuntimeError, IndexError, AttributeError):
             return None
-        steps, lanes = input.shape[:2]
-        if not 0 < steps <= self.chunk or lanes > self.lanes or self._is_training():
+        if not usual or shape[2:] != example.shape[2:] or not 0 < shape[0] <= self.chunk:
+            return None
+        if shape[1] > self.lanes or self._is_training():
             return None
         with torch.no_grad():
-            reset = torch.zeros(steps, lanes, dtype=torch.bool, device="cpu")
-            output, state = self._stateful.call(as_input(input, self._device), copied(latest.state), reset)
-            outputs = dict(zip(inputs, from_lanes(output, lanes), strict=True))
+            if type(self.network) in _PLAIN_LAYERS:
+                output, state = self.network(input, latest.state)
+            else:
+                reset = torch.zeros(*shape[:2], dtype=torch.bool, device="cpu")
+                output, state = self._stateful.call(input, copied(latest.state), reset)
+            outputs = dict(zip(inputs, from_lanes(output, shape[1]), strict=True))
         self._store.latest = Batch(latest.keys, state)
         return outputs
 
@@ -223,10 +238,9 @@ class Streams:
     def _feed(
         self, given: Mapping[Key, Nest], *, keep_outputs: bool = True, store: StateStore | None = None
     ) -> dict[Key, Nest]:
-        inputs, lengths = as_steps(given)
+        inputs, lengths = self._prepare(given)
         if not inputs:
             return {}
-        self._prepare(inputs, lengths)
         store, keys = store or self._store, sorted(inputs, key=lengths.__getitem__, reverse=True)
         pieces: dict[Key, list[Nest]] = {key: [] for key in inputs} if keep_outputs else {}
         after = []
@@ -235,8 +249,6 @@ class Streams:
             keys = [key for key in keys if lengths[key]]
         with torch.no_grad(), eval_mode(self.network) if self._is_training() else nullcontext():
             for batch in store.read(keys, self.lanes):
-                if not batch.started:
-                    refuse_odd_streams(batch.keys, inputs[batch.keys[0]], self._stateful.example)
                 after += self._run(batch, inputs, lengths, pieces)
         outputs = {key: own[0] if len(own) == 1 else self._whole(own) for key, own in pieces.items()}
         store.write(after)
@@ -251,7 +263,8 @@ class Streams:
     ) -> list[Batch]:
         """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
         (keys, state, started), layout, after, start = batch, self._stateful.layout, list[Batch](), 0
-        state, longest = state if started else self._stateful.fresh(len(keys), self._device), lengths[keys[0]]
+        example, longest = self._stateful.example, lengths[keys[0]]
+        state = state if started else self._stateful.fresh(len(keys), tensors(example)[0].device)
         while True:
             stop = min(start + self.chunk, lengths[keys[-1]])
             parts = [
@@ -260,12 +273,12 @@ class Streams:
             reset = torch.zeros(stop - start, len(keys), dtype=torch.bool, device="cpu")
             if not started and not start:
                 reset[0] = True
-            output, state = self._stateful.call(to_lanes(keys, parts, self._device), state, reset)
+            output, state = self._stateful.call(to_lanes(keys, parts, example), state, reset)
             if pieces:
                 for key, own in zip(keys, from_lanes(output, len(keys)), strict=True):
                     pieces[key].append(own)
             if stop == longest:
-                return [*after, Batch(keys, state)]
+                return [*after, Batch(keys, copied(state))]  # A view would keep a whole chunk alive.
             if (staying := sum(lengths[key] > stop for key in keys)) < len(keys):
                 after.append(Batch(keys[staying:], layout.select(state, staying, len(keys))))
                 keys, state = keys[:staying], layout.select(state, 0, staying)
