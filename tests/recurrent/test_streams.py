@@ -196,6 +196,8 @@ def test_a_wrong_network_is_refused_on_its_first_step(name):
 
 def test_bad_input_is_named():
     streams, step = tnl.Streams(nn.GRU(D, D)), torch.ones(1, D)
+    with pytest.raises(RuntimeError, match=r"'a' brought \(4,\), taken as \(t, ...\)"):
+        streams.feed({"a": step[0]})
     streams.feed({"a": step})
     for call, kind, message in [
         (lambda: streams.feed(step), TypeError, "by stream"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import nullcontext
+from heapq import nlargest
 from itertools import chain
 from typing import Any
 
@@ -169,7 +170,7 @@ class Streams:
         if (example := state_dict["example"]) is None:
             self.end(*self)
             return
-        stateful = self._tried({"saved": map_tensors(lambda each: each[:, 0], example)}, {"saved": 1})
+        stateful = self._tried({"saved": map_tensors(lambda each: each[:, 0], example)})
         self._stateful, self._store = stateful, saving.load(state_dict, stateful.layout)
 
     def _refuse_unknown(self, *keys: Hashable) -> None:
@@ -185,24 +186,31 @@ class Streams:
         """Return the inputs as tensors, and their lengths. The network is tried on the first that come."""
         inputs, lengths = as_steps(given, self._weight().dtype)
         if inputs and self._stateful.example is None:
-            stateful = self._tried(inputs, lengths)
-            self._stateful, self._store = stateful, StateStore(stateful.layout)
+            self._stateful = self._tried(
+                {key: inputs[key] for key in nlargest(8, inputs, lengths.__getitem__)}
+            )
+            self._store = StateStore(self._stateful.layout)
         return inputs, lengths
 
-    def _tried(self, inputs: Mapping[Key, Nest], lengths: Mapping[Key, int]) -> StatefulNetwork:
-        """Check the network on some of the inputs' values, and return it with an example among them."""
-        keys, stateful = [key for key in inputs if lengths[key]][:8], StatefulNetwork(self.network)
-        first = inputs[next(iter(keys or inputs))]
-        input = map_tensors(lambda field: as_example(field, self._weight().device), first)
-        stateful.note_example(input)
-        if self.check:
-            steps = min([self.chunk, *(lengths[key] for key in keys)])
-            input = (
-                to_lanes(keys, [steps_of(inputs[key], 0, steps) for key in keys], input) if keys else input
+    def _tried(self, inputs: Mapping[Key, Nest]) -> StatefulNetwork:
+        """Check the network on some inputs, the longest first, and return it with an example among them."""
+        stateful, (key, first) = StatefulNetwork(self.network), next(iter(inputs.items()))
+        example = map_tensors(lambda field: as_example(field, self._weight().device), first)
+        stateful.note_example(example)
+        own = [(name, steps_of(x, 0, self.chunk)) for name, x in inputs.items() if len(tensors(x)[0])]
+        values = joined(torch.cat, [to_lanes([name], [x], example) for name, x in own] or [example])
+        try:
+            if self.check:
+                real = torch.ones(tensors(values)[0].shape[:2], dtype=torch.bool, device="cpu")
+                usage = Usage(len(tensors(first)[0]), refills=False, trains=False)
+                check_network(self.network, values, real, usage)
+            _ = stateful.layout
+        except Exception as error:
+            shapes = ", ".join(str(tuple(each.shape)) for each in tensors(first))
+            error.add_note(
+                f"The stream {key!r} brought {shapes}, taken as (t, ...) without an axis of lanes."
             )
-            real = torch.ones(tensors(input)[0].shape[:2], dtype=torch.bool, device="cpu")
-            usage = Usage(max(lengths.values()), refills=False, trains=False)
-            check_network(self.network, input, real, usage)
+            raise
         return stateful
 
     def _feed_again(self, inputs: Mapping[Key, Nest]) -> dict[Key, Nest] | None:
