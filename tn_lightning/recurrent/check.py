@@ -5,7 +5,6 @@ Nor does its state: a memory may keep an old sequence that it no longer reads. S
 A right network costs a few runs; the others, which find the cause, follow only a difference.
 """
 
-import copy
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .._internal.isolated_eval import isolated_eval
-from .._internal.tree import map_tensors, tensors
+from .._internal.tree import tensors
 from .lanes import Nest
 from .network import StatefulNetwork, steps_of
 from .trial import IDLE, Outputs, Trial, awakened, largest_gaps, varied_values
@@ -94,31 +93,20 @@ def check_network(network: nn.Module, input: Nest, real: Tensor, usage: Usage) -
         real: Booleans (T, B) on the CPU, which are false on padding and true somewhere.
         usage: How the network will be run.
     """
-    values = varied_values(input, real)
-    small = (
-        sum(each.numel() for each in network.parameters() if not nn.parameter.is_lazy(each)) < _FEW_WEIGHTS
-    )
+    weights = sum(each.numel() for each in network.parameters() if not nn.parameter.is_lazy(each))
     with isolated_eval(network), awakened(network) if usage.trains else nullcontext():
-        trial = Trial(StatefulNetwork(network), values)
+        trial = Trial(StatefulNetwork(network), varied_values(input, real))
         fault = _first_fault(trial, usage)
         # Rounding shrinks with the precision, and a fault does not. So a finer copy has the last word on a
         # refusal, and on a pass in half precision, unless it cannot be made or run.
-        for dtype in (torch.float32, torch.float64):
-            coarse = trial.eps > torch.finfo(torch.float32).eps
-            if (coarse and small) or (fault and (coarse or dtype == torch.float64)):
-                with suppress(Exception), torch.autocast(tensors(values)[0].device.type, enabled=False):
-                    finer = _converted(network, values, dtype)
-                    trial, fault = finer, _first_fault(finer, usage)
+        if trial.eps > torch.finfo(torch.float32).eps and (fault or weights < _FEW_WEIGHTS):
+            with suppress(Exception), trial.finer(torch.float32) as finer:
+                fault = _first_fault(finer, usage)
+        if fault:
+            with suppress(Exception), trial.finer(torch.float64) as finer:
+                fault = _first_fault(finer, usage)
     if fault:
         raise ValueError(f"{fault} If that is meant, pass check=False.")
-
-
-def _converted(network: nn.Module, values: Nest, dtype: torch.dtype) -> Trial:
-    twin = copy.deepcopy(network)
-    twin = twin.double() if dtype == torch.float64 else twin.float()  # `to` would make complex weights real.
-    return Trial(
-        StatefulNetwork(twin), map_tensors(lambda x: x.to(dtype) if x.is_floating_point() else x, values)
-    )
 
 
 def _first_fault(trial: Trial, usage: Usage) -> str | None:

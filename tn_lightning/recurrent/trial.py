@@ -1,5 +1,6 @@
 """Running a network on made-up lanes of real positions, and telling a difference from rounding."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -70,6 +71,15 @@ class Trial:
                 self._note_precision(tensors((output, state)))
                 chunks.append(self._timed(output, resets.shape))
         return [torch.cat(pieces).cpu() for pieces in zip(*chunks, strict=True)]
+
+    @contextmanager
+    def finer(self, dtype: torch.dtype) -> Iterator["Trial"]:
+        """Yield a trial of a copy of the network in float32 or float64, outside of any autocast."""
+        twin = copy.deepcopy(self.network.module)
+        twin = twin.double() if dtype == torch.float64 else twin.float()  # `to` makes complex weights real.
+        values = map_tensors(lambda x: x.to(dtype) if x.is_floating_point() else x, self.values)
+        with torch.autocast(tensors(values)[0].device.type, enabled=False):
+            yield Trial(StatefulNetwork(twin), values)
 
     def differ(self, one: Outputs, two: Outputs, noise: Sequence[float] | None = None) -> bool:
         """Return whether outputs (N, ...) differ by more than rounding, and than a few times their noise.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._internal.isolated_eval import isolated_eval
-from ..._internal.tree import map_tensors, tensors
+from ..._internal.tree import tensors
 from ..lanes import Nest
 from ..network import Forward, StatefulNetwork
 from ..trial import Outputs, Trial, largest_gaps
@@ -41,8 +41,8 @@ class Reference:
         if not self.trial.differ(expected, found):
             return
         again = _outputs(self.trial, lanes, chunks, seed=1)
-        with suppress(Exception):  # Not every network runs in float64.
-            again = _outputs(self._finer(), lanes, chunks, seed=1)
+        with suppress(Exception), self.trial.finer(torch.float64) as finer:  # Not every network runs so.
+            again = _outputs(finer, lanes, chunks, seed=1)
         if self.trial.differ(expected, found, noise=largest_gaps(expected, again)):
             raise ValueError(
                 f"The graph's outputs differ from the network's by {max(largest_gaps(expected, found)):.3g}, "
@@ -50,10 +50,6 @@ class Reference:
                 "through `forward`, so choose by tensors, as torch.where does, and not by sizes or by "
                 "attributes that change. If a fresh state is not zeros, define initial_state(lanes)."
             )
-
-    def _finer(self) -> Trial:
-        values = map_tensors(lambda x: x.double() if x.is_floating_point() else x, self.trial.values)
-        return Trial(StatefulNetwork(copy_for_inference(self.trial.network.module).double()), values)
 
     def _as_network(self, run: Run) -> Forward:
         """Serve as a program that has only the file does, but with rubbish in the lanes that start."""
