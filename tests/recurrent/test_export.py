@@ -253,7 +253,7 @@ def other_when_exported(layer, input, state):
 
 
 def branches_on_values(layer, input, state):
-    return layer(input) if input.sum() > 0 else input, None
+    return layer(input) if input.abs().max() < 100 else input, None
 
 
 @pytest.mark.parametrize(
@@ -262,6 +262,8 @@ def branches_on_values(layer, input, state):
         (lambda: zoo.Wrapped(nn.Linear(D, D), other_when_exported), "model.onnx", "differ .* by 0.01"),
         (lambda: zoo.Wrapped(nn.Linear(D, D), other_when_exported), "model.pt2", "differ .* by 0.01"),
         (lambda: zoo.Wrapped(nn.Linear(D, D), branches_on_values), "model.pt2", "model.pt2 was not written"),
+        (zoo.same_padded, "model.onnx", "looks ahead.*check=False"),
+        (zoo.WRONG["ignored state"][0], "model.pt2", "forgets its state"),
         (zoo.LearnedStart, "model.onnx", "define initial_state"),
         (lambda: nn.GRU(D, D, batch_first=True), "model.onnx", "without batch_first"),
         (lambda: nn.GRU(D, D), "model.pt", r"\.onnx, or in \.pt2"),

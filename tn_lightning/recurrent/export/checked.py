@@ -19,10 +19,11 @@ from ..._internal.files import sync_file
 from ..._internal.rng import seeded
 from ..._internal.tree import map_leaves, map_tensors, tensors
 from ...engine import Engine
+from ..check import Usage, check_network
 from ..lanes import Nest
 from ..trial import varied_values
 from . import program_file
-from .graph import LANES, Graph, Run
+from .graph import LANES, Graph, Run, copy_for_inference
 from .program_file import Bounds
 from .reference import Reference
 
@@ -37,7 +38,7 @@ class Format(Protocol):
     def load(self, path: Path) -> Run: ...
 
 
-def export(network: nn.Module, example: Nest, path: str | os.PathLike[str]) -> None:
+def export(network: nn.Module, example: Nest, path: str | os.PathLike[str], *, check: bool = True) -> None:
     """Write a network to one file that serves streams: ONNX, or a `torch.export` program.
 
     The graph takes `input` (T, B, ...), `start` (B,) and `state_0`, `state_1`, ..., and returns `output` and
@@ -49,6 +50,8 @@ def export(network: nn.Module, example: Nest, path: str | os.PathLike[str]) -> N
         example: An input (T, B, ...), or a mapping of several. B is free in the file, and so is T, unless the
             network's code depends on it: then the file takes the example's T.
         path: Ends in `.onnx`, which needs the extra `tn-lightning[onnx]`, or in `.pt2`.
+        check: Whether to try first that the network keeps streams apart and carries its state. A file can
+            equal a network that does neither.
 
     Example:
         >>> tnl.export(tnl.CausalConv(2, 4, 3), torch.randn(5, 1, 2), "model.pt2")
@@ -65,12 +68,13 @@ def export(network: nn.Module, example: Nest, path: str | os.PathLike[str]) -> N
         raise TypeError(f"export needs an nn.Module as the network, not a {type(network).__name__}.")
     example = _as_input(example)
     grid = tensors(example)[0].shape[:2]
+    real = torch.ones(grid, dtype=torch.bool)
+    if check:
+        check_network(copy_for_inference(network), example, real, Usage(grid[0], refills=False, trains=False))
     path.parent.mkdir(parents=True, exist_ok=True)
     with _quiet(), seeded(0), torch.no_grad(), tempfile.TemporaryDirectory(dir=path.parent) as folder:
         graph = Graph(network, map_tensors(lambda each: each[:1, :1], example))
-        reference = Reference(
-            network, varied_values(example, torch.ones(grid, dtype=torch.bool)), graph.states
-        )
+        reference = Reference(network, varied_values(example, real), graph.states)
         _choose_masks(graph, reference)
         draft = Path(folder, path.name)
         try:
