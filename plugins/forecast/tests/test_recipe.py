@@ -49,7 +49,7 @@ def test_run_and_predict(sales, capsys):
     assert out[out.index("Backtest") : out.index("Forecast:")] in capsys.readouterr().out
 
     frame.to_csv("sales.csv", index=False)
-    assert main(["run", str(RUN), "--resume", "--trainer.max_steps", "99"]) != 0
+    assert main(["run", str(RUN), "--resume", "--trainer.max_steps", "999"]) != 0
     assert "not the one that the checkpoint was trained on" in capsys.readouterr().err
     assert (
         main([*FLAGS.split(), "--data.past", "[visits]", "--weights", str(RUN), "--trainer.max_steps", "2"])

@@ -95,7 +95,7 @@ class Backtest:
         """Return the factor for each quantile's distance from the median that brings coverage to its level.
 
         It is for the better of the two forecasts. A backtest is one period, so it is believed only in part,
-        and less if it has few forecasts.
+        and less if it has few forecasts. Those mean a small table, whose errors training underrates.
         """
         factors, count = np.ones(len(QUANTILES)), self._scored.sum()
         forecasts = (self.forecasts if self.is_better else self._naive)[self._scored]
@@ -104,8 +104,8 @@ class Backtest:
             reach = np.where(errors < 0, forecasts[:, low], forecasts[:, high]) - forecasts[:, MEDIAN]
             if (usable := (reach != 0) & ~np.isnan(errors)).any():
                 needed = np.quantile(errors[usable] / reach[usable], level / 100)
-                factors[[low, high]] = np.clip(needed, 0.5, 4) ** (0.75 * count / (count + 3))
-        return factors
+                factors[[low, high]] = np.clip(needed, 0.25, 9) ** (0.5 * count / (count + 2))
+        return factors * (1 + 0.8 / (count + 3))
 
     def metrics(self) -> dict[str, float]:
         """Return the scores by the keys under which they are logged."""

@@ -12,6 +12,7 @@ from .source import FORMULA, Source
 Kind = Literal["whole number", "number", "date", "text"]
 
 _MISSING = "('', 'na', 'n/a', 'n.a.', '#n/a', 'nan', 'null', 'none', '-')"
+_SPACES = " \u00a0\u202f"
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT|FLOAT|DOUBLE|DECIMAL")
 _DATES = [
     *(
@@ -34,8 +35,11 @@ _QUARTER = (
     "then try(make_timestamp(left({0}, 4)::int, right({0}, 1)::int * 3 - 2, 1, 0, 0, 0)) end"
 )
 _FORMATTED = "case when year(try_strptime({0}, $formats)) > 999 then try_strptime({0}, $formats) end"
-_WHOLE, _NUMBER = r"-?(0|[1-9]\d*)", r"[-+]?(0|[1-9]\d*)?([., ]\d+)*([eE][-+]?\d+)?"
-_NO_TIME = "which is no time. Remove the row if it is a total, or give a --data.time_format such as %d.%m.%Y."
+_WHOLE, _NUMBER = r"-?(0|[1-9]\d*)", r"[-+]?(0|[1-9]\d*)?([.,\s]\d+)*([eE][-+]?\d+)?"
+_NO_TIME = (
+    "which is no time. Remove the row if it is a total or a note; or give a --data.time_format such as "
+    "%d.%m.%Y, or the lines above the header as --data.skip."
+)
 _OFFSET = r":\d\d(?:\.\d+)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 
 
@@ -65,6 +69,8 @@ def kind_of(source: Source, column: str) -> Kind:
     def mostly(pattern: str) -> bool:
         return 2 * sum(bool(re.fullmatch(pattern, each)) for each in texts) >= len(texts)
 
+    if not texts:
+        return "text"
     if mostly(_WHOLE):
         return "number" if any("." in each for each in texts) else "whole number"
     if not _NUMERIC.match(source.types[column]) and mostly(r".*\d.*\d.*"):
@@ -92,8 +98,8 @@ def read_numbers(source: Source, column: str, decimal: str | None) -> np.ndarray
         text = number = source.columns[column]
     elif decimal is not None:
         mark = "," if decimal == "." else "."
-        grouped = rf"regexp_full_match({text}, '[-+]?[1-9]\d{{0,2}}([{mark} ]\d{{3}})+([{decimal}]\d*)?')"
-        plain = f"when {grouped} then translate({text}, '{mark} ', '')"
+        grouped = rf"[-+]?[1-9]\d{{0,2}}([{mark}{_SPACES}]\d{{3}})+([{decimal}]\d*)?"
+        plain = f"when regexp_full_match({text}, '{grouped}') then translate({text}, '{mark}{_SPACES}', '')"
         number = f"replace(case {plain} when {text} not like '%{mark}%' then {text} end, ',', '.')"
     elif source.separator != ",":
         grouped = rf"regexp_full_match({text}, '-?[1-9]\d{{0,2}}\.\d{{3}}')"

@@ -62,6 +62,8 @@ class Columns:
         for role in (each for each in _USUAL if each not in found):
             fitting = ([name for name in free if kinds[name] in wanted] for wanted in _KINDS[role])
             names = next(filter(None, fitting), [])
+            if role == "id" and len(names) > 1:
+                names = [name for name in names if source.varies(name)]
             if len(names) == 1 and any(map(str.isalpha, names[0])):
                 found[role] = free.pop(free.index(names[0]))
             elif role != "id":

@@ -129,7 +129,8 @@ class ForecastDataModule(tnl.SequenceDataModule):
         }
 
         size = int(table.lengths.sum())
-        self.steps = min(max(round(1.7 * size**0.5), _LEAST_STEPS), _MOST_STEPS)
+        steps = max(round(1.7 * size**0.5), _LEAST_STEPS)
+        self.steps = min(steps * (2 if encodings else 1), _MOST_STEPS)
         self.flexibility = size / (size + _HALF_FLEXIBLE)
         usual = max(min(size // 64, 64, 3072 // horizon), 8)
         super().__init__(lanes=usual if lanes is None else lanes, chunk=chunk, seed=seed, stream=True)

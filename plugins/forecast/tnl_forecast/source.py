@@ -22,7 +22,7 @@ _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "memory_limit": "500MB",  # The rest goes to a temporary folder.
+    "memory_limit": "300MB",  # The rest goes to a temporary folder.
     "threads": 1,  # Several may scan rows in any order, which would number them wrongly.
 }
 _CSV = "all_varchar = true, header = true, comment = '', hive_partitioning = false, sample_size = 200000"
@@ -60,17 +60,23 @@ class Source:
             connection.execute(f"create table cells as from ({numbered}) where {filled}", values)
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].partition("The search space")[0].split())
-            cure = " A CSV file must be UTF-8, with one header and as many cells in every row."
+            cure = " A CSV file must be UTF-8, with one kind of line end and as many cells in every row."
             raise self.error(f"cannot be read. {cause[:400]}{cure * is_path(data)}") from error
         self.size: int = self.one("select count(*) from cells")
+        if len(self.columns) < 2:
+            raise self.error(
+                "reads as one column. Check for a line with more or fewer cells than the header."
+            )
         if not self.size:
             raise self.error("has no rows below its header.")
 
     def _file(self, path: Path, skip: int | None) -> tuple[str, dict[str, Any]]:
         with path.open("rb") as file:
-            is_parquet = file.read(4) == b"PAR1"
+            start = file.read(4)
+        if not start:
+            raise self.error("is empty.")
         values: dict[str, Any] = {"path": glob.escape(str(path.resolve()))}  # DuckDB takes it for a pattern.
-        if is_parquet:
+        if start == b"PAR1":
             return "read_parquet($path, hive_partitioning = false)", values
         options = _CSV if skip is None else f"{_CSV}, skip = {int(skip)}"
         query = f"select Delimiter, SkipRows from sniff_csv($path, {options})"
@@ -107,6 +113,10 @@ class Source:
         codes = self.array("coalesce(code, -1)", f"cells left join labels on {expression} = v")
         labels = self.connection.execute("select v::varchar from labels order by code").fetchall()
         return codes, [label for (label,) in labels]
+
+    def varies(self, column: str) -> bool:
+        """Return whether a column has more than one value."""
+        return bool(self.one("select min({0}) <> max({0}) from cells".format(self.columns[column])))
 
     def error(self, complaint: str) -> ConfigError:
         """Make an error that names the table."""

@@ -1,5 +1,6 @@
 """A table's series, end to end in flat arrays with one position for each step."""
 
+import unicodedata
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -164,6 +165,7 @@ def _lay_out(
     empty = np.isin(np.arange(source.size), rows[np.diff(edges) == 0])
     source.refuse(empty, str(columns.target), "and in all that series' rows; remove them.")
     first, last = line.units[known][np.stack([edges[:-1], edges[1:] - 1])]
+    _refuse_misspelt(source, str(columns.id), ids, rows, first, last)
     lengths = (last - first) // line.spacing.step + 1
     room = lengths + horizon * ("future" in columns.covariates.values())
     starts, ages = np.append(0, room.cumsum()), (line.units - first[series]) // line.spacing.step
@@ -187,6 +189,20 @@ def _lay_out(
         covariates[name] = Covariate(role, values, labels)
     rows = source.array("place")[rows]
     return Table(columns, line.spacing, ids, rows, first, starts, lengths, reach, placed(targets), covariates)
+
+
+def _refuse_misspelt(
+    source: Source, column: str, ids: list[str], rows: np.ndarray, first: np.ndarray, last: np.ndarray
+) -> None:
+    """Refuse ids that look alike, if their periods are apart or one is a single row."""
+    seen: dict[str, int] = {}
+    for own, id in enumerate(ids):
+        other = seen.setdefault(unicodedata.normalize("NFKC", id).casefold().rstrip(". \0"), own)
+        pair = [own, other]
+        if other != own and first[pair].max() >= last[pair].min():
+            rare, usual = sorted(pair, key=lambda each: last[each] - first[each])
+            cure = f"which looks like {ids[usual]!r}. Spell one series alike, or give two more distinct ids."
+            source.refuse(np.arange(source.size) == rows[rare], column, cure)
 
 
 def _covariate(
