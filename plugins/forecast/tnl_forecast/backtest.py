@@ -109,7 +109,7 @@ class Backtest:
 
     def metrics(self) -> dict[str, float]:
         """Return the scores by the keys under which they are logged."""
-        metrics = {}
+        metrics: dict[str, float] = {}
         for prefix, scores in {"backtest/": self.model, "backtest/naive/": self.naive}.items():
             if scores is not None:
                 metrics |= {f"{prefix}mase": scores.mase, f"{prefix}quantile_loss": scores.quantile_loss}

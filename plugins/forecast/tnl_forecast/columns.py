@@ -8,7 +8,11 @@ from .cells import kind_of
 from .source import Source
 
 _USUAL = {"time": "ds", "target": "y", "id": "unique_id"}
-_KINDS = {"time": [("date",), ("whole number",)], "target": [("number", "whole number")], "id": [("text",)]}
+_KINDS: dict[str, list[tuple[str, ...]]] = {
+    "time": [("date",), ("whole number",)],
+    "target": [("number", "whole number")],
+    "id": [("text",)],
+}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """One training that gives both an honest backtest and a forecast that has learnt from everything."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,8 @@ class ForecastEngine(tnl.TBPTTEngine):
         def optimizer(parameters: Any) -> Optimizer:
             return torch.optim.AdamW(parameters, lr, (0.9, 0.98), weight_decay=weight_decay, foreach=True)
 
-        super().__init__(network, criterion or QuantileLoss(), optimizer, scheduler=_two_descents)
+        scheduler = partial(_two_descents)  # The engine gives it `total_steps`.
+        super().__init__(network, criterion or QuantileLoss(), optimizer, scheduler=scheduler)
         self.register_buffer("trusted", torch.tensor(True))
         self.register_buffer("widening", torch.ones(len(QUANTILES)))
         # The last time that the weights had learnt from before the backtest's run, and after it.

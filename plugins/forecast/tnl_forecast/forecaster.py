@@ -53,7 +53,7 @@ class Forecaster:
         trainer: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.options = options | {"horizon": horizon, "seed": seed}
+        self.options: dict[str, Any] = options | {"horizon": horizon, "seed": seed}
         self.max_steps, self.network, self.trainer = max_steps, network or {}, trainer or {}
         self._fitted: tuple[ForecastEngine, ForecastDataModule, Any] | None = None
 
@@ -61,11 +61,12 @@ class Forecaster:
         """Train on a pandas or polars frame, and return the forecaster."""
         own = as_frame(frame)
         data = ForecastDataModule(frame, **self.options)
-        trainer = lightning.Trainer(**_TRAINER | {"max_steps": self.max_steps or data.steps} | self.trainer)
+        settings: dict[str, Any] = _TRAINER | {"max_steps": self.max_steps or data.steps} | self.trainer
+        trainer = lightning.Trainer(**settings)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.options["seed"])
-            sized = {"covariates": data.covariates, "flexibility": data.flexibility} | self.network
-            engine = ForecastEngine(ForecastNetwork(data.horizon, data.season, **sized))
+            sized: dict[str, Any] = {"covariates": data.covariates, "flexibility": data.flexibility}
+            engine = ForecastEngine(ForecastNetwork(data.horizon, data.season, **sized | self.network))
             trainer.fit(engine, data)
         engine.backtest(data)  # Training that was stopped early has not made it.
         self._fitted = engine.eval(), data, own[data.table.rows]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy.signal import lfilter
@@ -53,8 +54,8 @@ def _summarise(y: np.ndarray, known: np.ndarray, season: int, cycle: int) -> Ite
     yield "zeros", _mean(y == 0, known, slow)
     yield from _changes(y, known, season, fast, slow)
     yield "mean", _mean(y, known, slow) - y
-    yield "profile", _by_phase(lambda *each: _mean(*each, 0.25), season, y, known) - y
-    profile = _by_phase(lambda *each: _mean(*each, 0.25), cycle, y, known)
+    yield "profile", _by_phase(partial(_mean, rate=0.25), season, y, known) - y
+    profile = _by_phase(partial(_mean, rate=0.25), cycle, y, known)
     yield "cycle profile", profile - y
     surprise, counted = y - _lagged(profile, cycle), known & (np.arange(y.shape[1]) >= cycle)
     yield "cycle shift", _mean(surprise, counted, fast)
@@ -84,7 +85,7 @@ def _changes(
     yield "slow trend", _mean(change, counted, slow / 2)
     error = np.abs(change, out=change)
     yield "recent error", _mean(error, counted, fast)
-    yield "phase error", _by_phase(lambda *each: _mean(*each, 0.15), season, error, counted)
+    yield "phase error", _by_phase(partial(_mean, rate=0.15), season, error, counted)
     scale = (_mean(error, counted, 0) + _mean(error, counted, slow)) / 2
     # The first few seasonal errors say too little, so the error of one step stands in for them.
     yield "scale", np.where(counted.cumsum(axis=1) < 3, np.maximum(scale, step_error), scale)
@@ -98,7 +99,7 @@ def _pattern(y: np.ndarray, known: np.ndarray, season: int) -> np.ndarray:
     above -= (sums - _lagged(sums, season)) / np.minimum(age + 1, season)
     del sums
     weights = known * np.where(age < season - 1, np.float32(0.01), np.float32(1))
-    return _by_phase(lambda *each: _mean(*each, 0.12), season, above, weights)
+    return _by_phase(partial(_mean, rate=0.12), season, above, weights)
 
 
 def _mean(x: np.ndarray, weights: np.ndarray, rate: float) -> np.ndarray:

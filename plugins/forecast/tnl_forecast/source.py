@@ -43,7 +43,8 @@ class Source:
     def __init__(self, connection: duckdb.DuckDBPyConnection, data: Any, skip: int | None) -> None:
         self.connection, self.is_csv, self.separator = connection, False, ""
         self.zones: dict[str, str | None] = {}
-        self.name, self._first_row = (os.fspath(data), 1) if is_path(data) else ("The frame", 0)
+        self.name: str = os.fspath(data) if is_path(data) else "The frame"
+        self._first_row = int(is_path(data))
         try:
             given, values = self._file(Path(data).expanduser(), skip) if is_path(data) else self._frame(data)
             described = connection.execute(f"describe from {given}", values).fetchall()
