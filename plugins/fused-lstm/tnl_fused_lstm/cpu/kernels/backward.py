@@ -9,7 +9,19 @@ import functools
 from numba import types
 
 from .compiler import kernel
-from .job import Job, Share, columns_of, is_reset, lane_of, lines, share_of, spread, start_of, wait
+from .job import (
+    Job,
+    Share,
+    columns_of,
+    is_reset,
+    lane_of,
+    lines,
+    records_to_fetch,
+    share_of,
+    spread,
+    start_of,
+    wait,
+)
 from .launch import reader, team_of
 from .machine import WIDTH, entry, inline
 from .product import multiply, pack
@@ -17,7 +29,7 @@ from .product_kernels import Rows
 from .scratch import scratch_of
 from .steps import call_step
 from .vector import load, splat, store
-from .weight_gradients import add_weight_gradients, sum_groups
+from .weight_gradients import add_bias_gradients, add_weight_gradients, sum_groups
 
 _read_job = reader(Job)
 
@@ -54,7 +66,12 @@ def _work(message: int) -> None:
                 d_input_sums, d_h_sums = scratch.d_input_sums + row, scratch.d_h_sums + row
                 call_step(job.step, (job, share, step, d_input_sums, d_h_sums, scratch.d_states))
                 wait(share)
-                multiply(job, team, dh, Rows(d_h_sums, stride, 0), 1, weight_hh, (alive, sums, units), True)
+                if job.d_weight_ih:
+                    add_bias_gradients(job, share, scratch, row, start, alive)
+                # Meanwhile the records of the step before come into the cache.
+                before, d_sums = start_of(job, share, max(0, step - 1)), Rows(d_h_sums, stride, 0)
+                soon = records_to_fetch(job, share, job.records + before * job.record_size, start - before)
+                multiply(job, team, dh, d_sums, 1, weight_hh, (alive, sums, units), True, soon)
                 _stop_at_resets(job, share, scratch.d_states, start, alive)
             if job.d_input:
                 d_input = Rows(job.d_input + first_input, job.inputs, job.rows + 2 * position)

@@ -5,7 +5,19 @@ import functools
 from numba import types
 
 from .compiler import kernel
-from .job import Job, Share, columns_of, lane_of, lines, next_state, share_of, spread, start_of, wait
+from .job import (
+    Job,
+    Share,
+    columns_of,
+    lane_of,
+    lines,
+    next_state,
+    records_to_fetch,
+    share_of,
+    spread,
+    start_of,
+    wait,
+)
 from .launch import reader, team_of
 from .machine import WIDTH, entry, inline
 from .product import multiply, multiply_once, pack
@@ -64,7 +76,8 @@ def _work(message: int) -> None:
                 sums = Rows(records + left, size, 0) if add else Rows(h_sums + left, spread(columns), 0)
                 wait(share)
                 if job.steps > 1:
-                    multiply(job, team, sums, h, 1, packed_hh, (alive, job.hidden, own), add)
+                    soon = records_to_fetch(job, share, following, alive)
+                    multiply(job, team, sums, h, 1, packed_hh, (alive, job.hidden, own), add, soon)
                 else:
                     multiply_once(job, team, sums, h, weight_hh, packed_hh, (alive, job.hidden, own), add)
                 call_step(job.step, (job, share, step, records, following, h_sums))

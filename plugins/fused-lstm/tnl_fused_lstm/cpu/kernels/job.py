@@ -141,3 +141,9 @@ def next_state(job: Job, share: Share, step: int, rank: int, records: int) -> tu
         state = records + rank * job.record_size + lines(job.gates * job.hidden)
         return state, lines(job.hidden), is_reset(job, position)
     return job.state_out + lane_of(job, share, rank) * job.hidden, job.gap_out, False
+
+
+@inline
+def records_to_fetch(job: Job, share: Share, records: int, count: int) -> tuple[int, int]:
+    """Return the address and size of some records to prefetch: none if other threads own parts of them."""
+    return records, count * job.record_size if share.members == 1 else 0

@@ -23,15 +23,25 @@ def pack(job: Job, to: int, matrix: Rows, depth: int, columns: int) -> None:
 
 @inline
 def multiply(
-    job: Job, team: Share, c: Rows, a: Rows, a_step: int, b: int, shape: tuple[int, int, int], add: bool
+    job: Job,
+    team: Share,
+    c: Rows,
+    a: Rows,
+    a_step: int,
+    b: int,
+    shape: tuple[int, int, int],
+    add: bool,
+    soon: tuple[int, int] = (0, 0),
 ) -> None:
     """Compute c = a @ b, or add it to c.
 
     `b` is packed, and neighbours in a row of `a` are `a_step` apart. `shape` is the height of `a`, the depth
-    and the columns of `b`.
+    and the columns of `b`. `soon` is the address and size of memory to bring into the cache meanwhile.
     """
     spare, (height, depth, columns) = job.spare + team.member * SPARE, shape
-    _call_multiply(job.multiply, (job.tile, job.paired, spare, c, a, a_step, b, height, depth, columns, add))
+    _call_multiply(
+        job.multiply, (job.tile, job.paired, spare, c, a, a_step, b, height, depth, columns, add, soon)
+    )
 
 
 @inline

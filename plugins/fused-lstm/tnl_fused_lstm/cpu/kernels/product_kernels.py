@@ -38,7 +38,9 @@ class Rows(NamedTuple):
 
 _int, _rows = types.int64, type_of(Rows)
 PACK = types.Tuple([_int, _int, _rows, _int, _int])
-MULTIPLY = types.Tuple([_int, _int, _int, _rows, _rows, _int, _int, _int, _int, _int, types.boolean])
+MULTIPLY = types.Tuple(
+    [_int, _int, _int, _rows, _rows, _int, _int, _int, _int, _int, types.boolean, types.UniTuple(_int, 2)]
+)
 
 
 @functools.cache
@@ -110,9 +112,13 @@ def _pack_transposed(arguments: tuple) -> None:
 
 
 def _multiply(arguments: tuple) -> None:
-    tile_kernel, paired, spare, c, a, a_step, b, height, depth, columns, add = arguments
+    tile_kernel, paired, spare, c, a, a_step, b, height, depth, columns, add, (soon, size) = arguments
     words, slab = _slabs(paired, depth)
     bands = (height + _BAND - 1) // _BAND
+    # The turns of the tiles' loops share the work of prefetching for the caller.
+    turns = words * ((height + HEIGHT - 1) // HEIGHT) * ((columns + PANEL - 1) // PANEL)
+    soon_step = min(LINE, (size + turns - 1) // turns) if size and turns else 0
+    soon = soon if size else b
     for band in range(bands):
         first, stop = height * band // bands, height * (band + 1) // bands
         tiles = (stop - first + HEIGHT - 1) // HEIGHT
@@ -132,9 +138,23 @@ def _multiply(arguments: tuple) -> None:
                     rows, ahead = short + (tile < taller), following + tile * deep * ahead_step
                     a_rows, c_rows = _addresses(piece, i, rows, 0), _addresses(c, i, rows, left)
                     call_tile(
-                        tile_kernel, (rows, wide, deep, a_rows, step, panel, c_rows, adds, ahead, ahead_step)
+                        tile_kernel,
+                        (
+                            rows,
+                            wide,
+                            deep,
+                            a_rows,
+                            step,
+                            panel,
+                            c_rows,
+                            adds,
+                            ahead,
+                            ahead_step,
+                            soon,
+                            soon_step,
+                        ),
                     )
-                    i += rows
+                    i, soon = i + rows, soon + deep * soon_step
                 panel = following
 
 

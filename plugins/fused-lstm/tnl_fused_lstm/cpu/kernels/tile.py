@@ -19,7 +19,7 @@ PANEL = WIDTH * REGISTERS // 8
 """The most columns in a tile. Its sums then take three quarters of the registers."""
 
 _int, _rows = types.int64, types.UniTuple(types.int64, HEIGHT)
-_ARGUMENTS = types.Tuple([_int, _int, _int, _rows, _int, _int, _rows, types.boolean, _int, _int])
+_ARGUMENTS = types.Tuple([_int, _int, _int, _rows, _int, _int, _rows, types.boolean, _int, _int, _int, _int])
 
 call_tile = caller(_ARGUMENTS)
 """Call a tile's kernel by its address, with the arguments that `_emit_tiles` lists."""
@@ -53,6 +53,8 @@ def _emit_tiles(product: Callable[..., ir.Value], builder: ir.IRBuilder, argumen
         add: Whether to add to c.
         ahead: Where to start prefetching, for a later tile.
         ahead_step: How far to move that place with each row of b.
+        soon: A second place to prefetch, for the caller.
+        soon_step: How far to move that one.
     """
     height, columns, *rest = cgutils.unpack_tuple(builder, arguments)
     vectors = builder.udiv(builder.add(columns, I64(WIDTH - 1)), I64(WIDTH))
@@ -74,7 +76,7 @@ _multiply_pairs = instruction(types.void(_ARGUMENTS))(functools.partial(_emit_ti
 def _emit_tile(
     product: Callable[..., ir.Value], builder: ir.IRBuilder, height: int, vectors: int, rest: list[ir.Value]
 ) -> None:
-    columns, depth, a, a_step, b, c, add, ahead, ahead_step = rest
+    columns, depth, a, a_step, b, c, add, ahead, ahead_step, soon, soon_step = rest
     cells = list(itertools.product(range(height), range(vectors)))
     sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
     places = {(i, j): builder.add(builder.extract_value(c, i), I64(j * WIDTH)) for i, j in cells}
@@ -82,9 +84,13 @@ def _emit_tile(
         emit_prefetch(builder, pointer(builder, place), level=1)
 
     a_rows = [pointer(builder, builder.extract_value(a, i)) for i in range(height)]
-    b_rows, later = pointer(builder, b, VECTOR), pointer(builder, ahead)
+    b_rows, later = (
+        pointer(builder, b, VECTOR),
+        [(pointer(builder, ahead), ahead_step), (pointer(builder, soon), soon_step)],
+    )
     with cgutils.for_range(builder, depth) as loop:
-        emit_prefetch(builder, builder.gep(later, [builder.mul(loop.index, ahead_step)]), level=2)
+        for place, step in later:
+            emit_prefetch(builder, builder.gep(place, [builder.mul(loop.index, step)]), level=2)
         b_row = builder.gep(b_rows, [builder.mul(loop.index, I64(vectors))])
         right = [builder.load(builder.gep(b_row, [I64(j)]), align=4) for j in range(vectors)]
         for i, a_row in enumerate(a_rows):

@@ -36,19 +36,22 @@ def add_weight_gradients(
             multiply(
                 job, team, result, transposed, stride, packed + left * count, (rows, count, columns), add
             )
-    if count:
-        _add_rows(scratch.d_bias_ih + first, scratch.d_input_sums + first, stride, count, rows, add)
-    if count and job.sums_apart:
-        _add_rows(scratch.d_bias_hh + first, scratch.d_h_sums + first, stride, count, rows, add)
 
 
 @inline
-def _add_rows(to: int, source: int, stride: int, count: int, columns: int, keep: bool) -> None:
-    for column in range(0, columns, WIDTH):
-        n, summed = columns - column, splat(0.0)
-        for i in range(count):
-            summed = summed + load(source + i * stride + column, n)
-        store(to + column, summed + load(to + column, n) if keep else summed, n)
+def add_bias_gradients(job: Job, share: Share, scratch: Scratch, row: int, position: int, count: int) -> None:
+    """Add one step's part, which begins `row` floats into the block, while it is in the nearest cache."""
+    first, columns = columns_of(share, job.gates * job.hidden)
+    stride, add = spread(job.gates * job.hidden), position + count < start_of(job, share, job.steps)
+    for side in range(1 + job.sums_apart if count else 0):
+        to, source = (
+            (scratch.d_bias_hh, scratch.d_h_sums) if side else (scratch.d_bias_ih, scratch.d_input_sums)
+        )
+        for column in range(first, first + columns, WIDTH):
+            n, summed = first + columns - column, splat(0.0)
+            for i in range(count):
+                summed = summed + load(source + row + i * stride + column, n)
+            store(to + column, summed + load(to + column, n) if add else summed, n)
 
 
 @inline
