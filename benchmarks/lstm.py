@@ -42,11 +42,11 @@ GPU_SHAPES = [
 ]
 
 
-def random_shape(seed: int) -> Shape:
+def random_shape(seed: int, narrowest: int) -> Shape:
     """Draw sizes evenly on a log scale, until a call is small enough to time quickly."""
     draw = random.Random(seed)
     while True:
-        ranges = (8, 400), (1, 256), (4, 600), (16, 1024), (1, 3)
+        ranges = (8, 400), (1, 256), (4, 600), (narrowest, 1024), (1, 3)
         shape = Shape(*(round(low * (high / low) ** draw.random()) for low, high in ranges))
         if operations(shape) * shape.steps * shape.lanes < 1.5e10:
             return shape
@@ -200,13 +200,15 @@ def main() -> None:
     parser.add_argument("--backends", nargs="+", default=["torch"])
     parser.add_argument("--rows", nargs="+", type=int, default=range(len(SHAPES)))
     parser.add_argument("--random", nargs="+", type=int, metavar="SEED", help="random shapes instead")
+    parser.add_argument("--narrowest", type=int, default=16, help="the fewest units in a random shape")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--half", action="store_true", help="run under autocast")
     options = parser.parse_args()
     listed = SHAPES if options.device == "cpu" else GPU_SHAPES
-    shapes = [*map(random_shape, options.random)] if options.random else [listed[row] for row in options.rows]
-    peak = peak_rate() if options.device == "cpu" else 0.0
+    drawn = [random_shape(seed, options.narrowest) for seed in options.random or []]
+    shapes = drawn or [listed[row] for row in options.rows]
+    peak = peak_rate() if options.device == "cpu" and not options.half else 0.0
     print(machine() + (f"; in brackets, the share of {peak / 1e9:.0f} GFLOP/s\n" if peak else "\n"))
     for work in options.work:
         header = [f"{work}: T, B, input, hidden, layers", "nn.LSTM", *options.backends]

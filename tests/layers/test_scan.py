@@ -5,8 +5,15 @@ import torch
 from torch.testing import assert_close
 
 import tn_lightning as tnl
+from tn_lightning.recurrent.layers import selection
 
 NAN, INF = float("nan"), float("inf")
+
+
+@pytest.fixture(autouse=True, params=["with plugins", "without"])
+def _backends(request, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setattr(selection, "preferred", list)
 
 
 def loop(a, b, state, reset):

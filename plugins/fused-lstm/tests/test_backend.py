@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from tnl_fused_lstm import FusedBackend, release_memory
-from tnl_fused_lstm.cpu import layer, memory
+from tnl_fused_lstm.cpu import layer, memory, speed
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import tn_lightning as tnl
+from tn_lightning.recurrent.layers import ScanCall, selection
 from tn_lightning.recurrent.lstm import LSTMCall, LSTMWeights
 from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 
@@ -27,6 +28,36 @@ def test_auto_finds_the_plugin():
     lstm = tnl.LSTM(3, 4)
     lstm(X)
     assert lstm.last_backend == "fused"
+
+
+@pytest.mark.parametrize(("steps", "ran"), [(1, "torch"), (20, "fused")])
+def test_auto_leaves_a_single_step_of_a_gru_or_a_scan_to_torch(steps, ran):
+    gru, input = tnl.GRU(3, 4), torch.ones(steps, 1, 3)
+    gru(input)
+    assert gru.last_backend == selection.choose("auto", ScanCall(input, input, input[0])).name == ran
+
+
+@pytest.mark.parametrize(
+    ("threads", "options", "ran"), [(1, {}, "torch"), (2, {}, "fused"), (1, OPTIONS, "fused")]
+)
+def test_auto_leaves_small_dense_inference_on_one_thread_to_torch(threads, options, ran):
+    torch.set_num_threads(threads)
+    lstm = tnl.LSTM(3, 4)
+    with torch.no_grad():
+        lstm(X, **options)
+    assert lstm.last_backend == ran
+
+
+@pytest.mark.parametrize("kind", [tnl.LSTM, tnl.GRU])
+@pytest.mark.parametrize("amx", [False, True])
+def test_autocast_gives_the_types_of_the_torch_backend(monkeypatch, kind, amx):
+    monkeypatch.setattr(speed, "AMX", amx)
+    module, input, results = kind(3, 4), torch.randn(20, 2, 3).bfloat16(), []
+    with torch.autocast("cpu", torch.bfloat16):
+        for module.backend in "torch", "auto":
+            results.append(module(input, module(input)[1]))
+    assert module.last_backend == ("fused" if layer.BFLOAT16 and not amx else "torch")
+    assert_close(*results, atol=0.02, rtol=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
@@ -105,9 +136,26 @@ def test_a_call_made_by_hand_is_checked(changes):
         FusedBackend().run(dataclasses.replace(LSTMCall(X, state, state, [weights]), **changes))
 
 
+@pytest.mark.parametrize(
+    "changes", [{"a": X[1:]}, {"a": X.half()}, {"h": X[0, 1:]}, {"reset": np.ones((4, 2), bool)}]
+)
+def test_a_scan_made_by_hand_is_checked(changes):
+    with pytest.raises(ValueError, match="The fused"):
+        FusedBackend().run(dataclasses.replace(ScanCall(X, X, X[0]), **changes))
+
+
+def test_second_derivatives_of_a_scan():
+    leaves, results = [torch.rand_like(each).requires_grad_() for each in (X, X, X[0])], []
+    for backend in "fused", "torch":
+        h = tnl.scan(*leaves, reset=OPTIONS["reset"], backend=backend)
+        slopes = torch.autograd.grad(h.square().sum(), leaves, create_graph=True)
+        results.append(torch.autograd.grad(sum(slope.square().sum() for slope in slopes), leaves))
+    assert_close(*results)
+
+
 def penalty(lstm, input):
     state = torch.ones(2, 2, 4, requires_grad=True)
-    output, _ = lstm(input, (state, state), **OPTIONS)
+    output, _ = lstm(input, (state, state) if isinstance(lstm, nn.LSTM) else state, **OPTIONS)
     slopes = torch.autograd.grad(output.square().sum(), [input, state], create_graph=True)
     return sum(slope.square().sum() for slope in slopes)
 
@@ -133,8 +181,9 @@ def batched(lstm, input):
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # Raised inside the compiler at any graph break.
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # And when it is imported.
 @pytest.mark.parametrize("loss", [penalty, compiled, checkpointed, batched])
-def test_other_uses_of_autograd_agree_with_the_torch_backend(loss):
-    lstm, input, results = tnl.LSTM(3, 4, 2), torch.randn(5, 2, 3, requires_grad=True), []
+@pytest.mark.parametrize("kind", [tnl.LSTM, tnl.GRU])
+def test_other_uses_of_autograd_agree_with_the_torch_backend(loss, kind):
+    lstm, input, results = kind(3, 4, 2), torch.randn(5, 2, 3, requires_grad=True), []
     for lstm.backend in "fused", "torch":
         results.append(torch.autograd.grad(loss(lstm, input), [input, *lstm.parameters()]))
     assert_close(*results)

@@ -9,23 +9,26 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-CONTRACT = """
+AGREEMENT = """
 import sys, torch, tn_lightning as tnl
 tnl.LSTM(2, 3, backend="torch")(torch.ones(1, 2))
 tnl.LSTM(2, 3).double()(torch.ones(1, 2).double())
 assert "numba" not in sys.modules
 
-from tn_lightning.testing.lstm_backend import check_lstm_backend
 from tn_lightning.testing.backend_case import Case, Trial, assert_agree
 from tnl_fused_lstm.cpu import layer
 from tnl_fused_lstm.cpu.kernels.machine import WIDTH
 
 torch.set_num_threads(2)
-for groups in 1, 2:
+for groups, cell in (1, "lstm"), (2, "lstm"), (1, "gru"), (2, "gru"), (1, "scan"):
     layer.share_out = lambda threads, steps, lanes, *sizes: (2, min(groups, lanes))
-    trial = Trial(Case(60, 15, 290, 75, ragged=True, resets=0.1), "fused")
-    assert_agree(trial.actual(), trial.expected(), 5e-5)
-check_lstm_backend("fused")
+    for sizes in (60, 15, 290, 75), (1, 3, 2, 5), (7, 5, 16, 33):
+        trial = Trial(Case(*sizes, ragged=cell != "scan", resets=0.1, layer=cell), "fused")
+        assert_agree(trial.actual(), trial.expected(), 5e-5)
+for module in tnl.LSTM(2, 3), tnl.GRU(2, 3):
+    with torch.autocast("cpu", torch.bfloat16):
+        module(torch.ones(20, 2))
+    assert module.last_backend == "torch"
 print(WIDTH)
 """
 DDP = """
@@ -62,16 +65,16 @@ def python(script, *arguments, **environment):
 
 
 @pytest.mark.parametrize("width", [8, 4])
-def test_a_narrower_build_compiles_once_and_keeps_the_contract(tmp_path, width):
+def test_a_narrower_build_compiles_once_and_leaves_bfloat16_to_torch(tmp_path, width):
     target = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
     if width == 8:
         if platform.machine() != "x86_64" or torch.backends.cpu.get_cpu_capability() == "DEFAULT":
             pytest.skip("needs AVX2")
         target |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    first = python(CONTRACT, **target)
+    first = python(AGREEMENT, **target)
     assert first.stdout.split() == [str(width)] and first.stderr.count("Compiling the fused LSTM") == 1
     # This time OpenMP also grants fewer threads than the job was planned for.
-    second = python(CONTRACT.replace('check_lstm_backend("fused")', ""), OMP_THREAD_LIMIT="1", **target)
+    second = python(AGREEMENT, OMP_THREAD_LIMIT="1", **target)
     assert second.stdout == first.stdout and "Compiling" not in second.stderr
 
 

@@ -15,13 +15,14 @@ from .kernels.cells import gru, lstm
 from .kernels.forward import forward_loop, forward_scratch
 from .kernels.job import Job, lines, spread
 from .kernels.launch import launch
-from .kernels.machine import AMX, BFLOAT16, WIDTH
+from .kernels.machine import BFLOAT16, WIDTH
 from .kernels.product_kernels import SPARE, multiply_kernel, pack_kernel
 from .kernels.scratch import group_offset
 from .kernels.steps import backward_step, forward_step
 from .kernels.tile import tile_kernel
 from .memory import address, borrow, fresh
 from .schedule import plan, planner
+from .speed import is_slower
 from .teams import lacks_threads, share_out
 
 _CELLS: dict[type, ModuleType] = {LSTMCall: lstm, GRUCall: gru}
@@ -36,19 +37,6 @@ def unsupported(call: RNNCall) -> str | None:
         planner()
         _kernels(_CELLS[type(call)], paired, False)
     return lacks_threads()
-
-
-def is_slower(call: RNNCall) -> bool:
-    """Return whether "torch" is as fast: with AMX, and for a GRU whose few steps do not repay packing."""
-    if AMX and torch.is_autocast_enabled("cpu"):
-        return True
-    if isinstance(call, LSTMCall) or call.lengths is not None:
-        return False
-    steps, lanes, inputs = call.input.shape
-    if steps >= (4 if torch.is_grad_enabled() else 8):
-        return False
-    positions, hidden = steps * lanes, call.h.shape[2]
-    return positions < 32 or positions * hidden * (inputs + hidden) < 2e6
 
 
 @functools.cache
