@@ -125,6 +125,7 @@ def auto_rows(options: argparse.Namespace) -> Iterator[list[str]]:
     """Return the five calls on which "auto" gains least, and the mean over all."""
     ratios = {}
     for name, contenders in map(random_call, options.random or range(60)):
+        contenders["auto"]()  # It may compile.
         times = race(contenders, rounds=options.rounds, round_seconds=0.005)
         ratios[name] = times["torch"] / times["auto"]
     yield from ([name, f"{ratios[name]:.2f}×"] for name in sorted(ratios, key=ratios.__getitem__)[:5])

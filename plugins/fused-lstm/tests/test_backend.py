@@ -132,7 +132,7 @@ def test_a_parameter_that_shrinks_before_backward_is_refused():
 )
 def test_a_call_made_by_hand_is_checked(changes):
     state, weights = torch.zeros(1, 2, 4), LSTMWeights(*nn.LSTM(3, 4).parameters())
-    with pytest.raises(ValueError, match="The fused LSTM"):
+    with pytest.raises(ValueError, match="The fused"):
         FusedBackend().run(dataclasses.replace(LSTMCall(X, state, state, [weights]), **changes))
 
 
@@ -199,6 +199,20 @@ def test_dropout_follows_the_seed_and_backward_uses_its_mask():
     slope = torch.autograd.grad(loss(input), input)[0]
     step = 0.02 * slope / slope.norm()
     assert_close((loss(input + step) - loss(input - step)) / 0.04, slope.norm(), rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("kind", [tnl.LSTM, tnl.GRU])
+def test_a_reentrant_checkpoint_repeats_the_dropout_of_its_first_call(kind):
+    torch.set_num_threads(1)
+    module, calls = kind(3, 8, 2, dropout=0.4), []
+
+    def run(input):
+        output = module(input)[0]
+        calls.append((module.last_backend, output.detach()))
+        return output
+
+    checkpoint(run, X.clone().requires_grad_(), use_reentrant=True).sum().backward()
+    assert calls[0][0] == calls[1][0] and torch.equal(calls[0][1], calls[1][1])
 
 
 def test_results_and_gradients_may_be_changed_in_place():

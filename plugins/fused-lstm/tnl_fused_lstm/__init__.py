@@ -1,4 +1,4 @@
-"""The "fused" LSTM backend of tn-lightning."""
+"""The "fused" backend of tn-lightning's `LSTM`, `GRU` and `scan`."""
 
 from .backend import FusedBackend
 from .cpu.memory import release_memory

@@ -38,19 +38,19 @@ class FusedBackend(Backend[RNNCall | ScanCall]):
                 return f"it needs plain tensors, not {type(tensor).__name__}"
             if tensor.is_cpu and tensor.dtype is not float32:
                 return f"on a CPU it needs float32, not {tensor.dtype}"
-        module = _module(type(call), call.h.device.type)
+        module = _module(call)
         if module is None:
             return f"it runs on a CPU, and an LSTM on CUDA with Triton installed; not on {call.h.device} here"
         return module.unsupported(call)
 
     def is_slower(self, call: RNNCall | ScanCall) -> bool:
         """Return whether "torch" is as fast."""
-        module = _module(type(call), call.h.device.type)
+        module = _module(call)
         return module is not None and module.is_slower(call)
 
     def run(self, call: RNNCall | ScanCall) -> tuple[Tensor, ...] | Tensor:
         """Compute a call that is supported."""
-        module = _module(type(call), call.h.device.type)
+        module = _module(call)
         if module is None:
             raise ValueError(f"The fused backend cannot run this call: {self.unsupported(call)}.")
         if isinstance(call, ScanCall):
@@ -59,9 +59,15 @@ class FusedBackend(Backend[RNNCall | ScanCall]):
         return run_layers(call, module.Passes(call))
 
 
+def _module(call: RNNCall | ScanCall) -> ModuleType | None:
+    """Return the module that runs a call, with its `unsupported` and `is_slower`."""
+    if call.h.is_cpu:
+        return _imported("cpu.scan" if isinstance(call, ScanCall) else "cpu.layer")
+    return _imported("cuda.layer") if call.h.is_cuda and isinstance(call, LSTMCall) else None
+
+
 @functools.cache
-def _module(kind: type, device: str) -> ModuleType | None:
-    """Import the module that runs such calls on a device, with its `unsupported` and `is_slower`."""
-    if device == "cpu" or (device == "cuda" and kind is LSTMCall and importlib.util.find_spec("triton")):
-        return importlib.import_module(f"{__package__}.{device}.{'scan' if kind is ScanCall else 'layer'}")
-    return None
+def _imported(name: str) -> ModuleType | None:
+    if name == "cuda.layer" and not importlib.util.find_spec("triton"):
+        return None
+    return importlib.import_module(f"{__package__}.{name}")

@@ -10,15 +10,15 @@ def check_shapes(call: RNNCall) -> None:
     rows, lanes, hidden = call.h.shape
     sums, states = _GATES[type(call)] * hidden, [each.shape for each in call.state]
     if states[-1] != states[0] or rows != len(call.weights) or rows % call.directions:
-        raise ValueError(f"The fused LSTM cannot fit a state of {states} to its layers.")
+        raise ValueError(f"The fused backend cannot fit a state of {states} to its layers.")
     for row, weights in enumerate(call.weights):
         inputs = call.input.shape[-1] if row < call.directions else call.directions * hidden
         shapes = (sums, inputs), (sums, hidden), (sums,), (sums,)
         for name, tensor, shape in zip(weights._fields, weights, shapes, strict=False):
             if tensor is not None and (tensor.shape != shape or tensor.device != call.h.device):
                 raise ValueError(
-                    f"The fused LSTM needs {name} of layer {row // call.directions} to have shape {shape} on "
-                    f"{call.h.device}, not {tuple(tensor.shape)} on {tensor.device}; was it replaced?"
+                    f"The fused backend needs {name} of layer {row // call.directions} to have shape {shape} "
+                    f"on {call.h.device}, not {tuple(tensor.shape)} on {tensor.device}; was it replaced?"
                 )
     _check_masks(call, lanes)
 
@@ -33,7 +33,7 @@ def _check_masks(call: RNNCall, lanes: int) -> None:
     else:
         fits = len(shape) == 3 and shape[1] == lanes and max(lengths) <= shape[0]
     if not fits:
-        raise ValueError(f"The fused LSTM cannot fit {lanes} lanes of lengths {lengths} to input {shape}.")
+        raise ValueError(f"The fused backend cannot fit {lanes} lanes of lengths {lengths} to input {shape}.")
     mask = (lengths[0] if call.packed else shape[0], lanes)
     if call.reset is not None and (call.reset.shape != mask or call.reset.dtype != bool):
-        raise ValueError(f"The fused LSTM needs reset to be a bool array of shape {mask}.")
+        raise ValueError(f"The fused backend needs reset to be a bool array of shape {mask}.")

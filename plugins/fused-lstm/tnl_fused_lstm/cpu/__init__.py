@@ -1,1 +1,1 @@
-"""The CPU's passes over a layer, on Numba."""
+"""The CPU's passes over a layer or a scan, on Numba."""

@@ -29,14 +29,14 @@ def address(tensor: Tensor | None, *shape: int) -> int:
     plain = tensor.dtype is torch.float32 and tensor.is_cpu and tensor.is_contiguous()
     if tensor.shape != shape or not plain or not start or start % 4:
         raise ValueError(
-            f"The fused LSTM needs a contiguous float32 CPU tensor of shape {shape} here, but got "
+            f"The fused backend needs a contiguous float32 CPU tensor of shape {shape} here, but got "
             f"{tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}; was a parameter replaced?"
         )
     return start // 4
 
 
 def borrow(size: int) -> Tensor:
-    """Give `size` uninitialised floats that start a cache line. They return once the tensor is freed.
+    """Return `size` uninitialised floats that start a cache line. They return once the tensor is freed.
 
     If no free buffer is large enough, all are let go, so there are never more than were in use at once.
     """
@@ -61,7 +61,7 @@ def borrow(size: int) -> Tensor:
 
 
 def fresh(like: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Give an uninitialised tensor for the caller to keep. A large one comes from NumPy, in huge pages."""
+    """Return an uninitialised tensor for the caller to keep. A large one comes from NumPy, in huge pages."""
     size = math.prod(shape)
     if size < _LARGE:
         return like.new_empty(shape)

@@ -81,17 +81,11 @@ def _launch(
     lanes = 1 if _is_flat(a, terms, reset) else shape[1]
     sizes = shape[0], lanes, shape.numel() // shape[0] // lanes
     a, terms, start = _rows(a, sizes), _rows(terms, sizes), start.contiguous()
-    job = ScanJob(
-        scan_loop(bool(gradients)),
-        *sizes,
-        0 if reset is None else reset.ctypes.data,
-        *(a.data_ptr() // 4, *a.stride()[:2]),
-        *(terms.data_ptr() // 4, *terms.stride()[:2]),
-        address(start, *shape[1:]),
-        address(h, *shape),
-        *gradients,
-    )
-    launch(job, min(torch.get_num_threads(), shape.numel() // _VALUES_PER_THREAD))
+    fields = [scan_loop(bool(gradients)), *sizes, 0 if reset is None else reset.ctypes.data]
+    for rows in a, terms:
+        fields += [rows.data_ptr() // 4, *rows.stride()[:2]]
+    fields += [address(start, *shape[1:]), address(h, *shape), *gradients]
+    launch(ScanJob(*fields), min(torch.get_num_threads(), shape.numel() // _VALUES_PER_THREAD))
 
 
 def _rows(tensor: Tensor, sizes: tuple[int, int, int]) -> Tensor:

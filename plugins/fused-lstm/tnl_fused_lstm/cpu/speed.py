@@ -9,7 +9,8 @@ from .kernels.machine import AMX
 
 def is_slower(call: RNNCall) -> bool:
     """Return whether "auto" should leave a call to "torch"."""
-    autocast, training = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()
+    # Backends draw dropout differently, and a checkpoint repeats with gradients a call that had none.
+    autocast, training = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled() or call.dropout > 0
     if autocast and AMX:
         return True
     if call.lengths is not None:

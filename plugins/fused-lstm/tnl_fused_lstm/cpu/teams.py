@@ -25,7 +25,7 @@ def lacks_threads() -> str | None:
 def share_out(
     threads: int, steps: int, lanes: int, positions: int, inputs: int, hidden: int, gates: float = 4
 ) -> tuple[int, int]:
-    """Give the numbers of threads and of groups that should be fastest, with at most `threads`.
+    """Return the numbers of threads and of groups that should be fastest, with at most `threads`.
 
     A gate in bfloat16 counts as a half.
     """

@@ -63,7 +63,7 @@ def _entries(table, lane, count, steps, lanes, descending):
 
 @triton.jit
 def _share(weight, lanes, hidden, direction, LANES: tl.constexpr):
-    """Give the program's lanes, units, places in a state, and rows of the weights unit by unit."""
+    """Return the program's lanes, units, places in a state, and rows of the weights unit by unit."""
     lane = tl.program_id(1) * LANES + tl.arange(0, LANES)
     unit = (tl.program_id(0) * UNITS + tl.arange(0, UNITS))[None, :]
     state, real = (

@@ -46,7 +46,7 @@ def _dtype(call: LSTMCall) -> torch.dtype:
 
 
 def unsupported(call: LSTMCall) -> str | None:
-    """Say why a call on a GPU is left to cuDNN."""
+    """Return why a call on a GPU is left to cuDNN."""
     hidden = call.h.shape[2]
     if not _processors(call.h.device):
         return "it needs an NVIDIA GPU of compute capability 8.0 or later, and a working Triton"
@@ -60,7 +60,7 @@ def unsupported(call: LSTMCall) -> str | None:
 
 
 def is_slower(call: LSTMCall) -> bool:
-    """Tell whether cuDNN is as fast: on short or narrow dense input, and on large float32 products."""
+    """Return whether cuDNN is as fast: on short or narrow dense input, and on large float32 products."""
     _, lanes, hidden = call.h.shape
     if call.lengths is None and call.reset is None and (hidden <= 128 or call.input.shape[0] < 32):
         return True
@@ -94,7 +94,7 @@ class Passes:
     def forward(
         self, input: Tensor, state: Sequence[Tensor], weights: Sequence[LSTMWeights], keep: bool
     ) -> tuple[LSTMResult, list[Tensor]]:
-        """Give a layer's results, and what `backward` needs."""
+        """Return a layer's results, and what `backward` needs."""
         h, c = state
         if self.dirty:  # The caller's padding may hold NaN. The layers' own holds zeros.
             input, self.dirty = input.masked_fill(self.table[:, :, None] < 0, 0), False
@@ -126,7 +126,7 @@ class Passes:
         for_input: bool,
         for_weights: bool,
     ) -> list[Tensor | None]:
-        """Give the gradients of the input, h, c and each direction's two weights and two biases."""
+        """Return the gradients of the input, h, c and each direction's two weights and two biases."""
         rows, d_input = records[0], None
         d_state = torch.empty_like(gradients[1]), torch.empty_like(gradients[2])
         programs = triton.next_power_of_2(self.grid[0])

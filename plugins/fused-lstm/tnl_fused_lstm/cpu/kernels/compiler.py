@@ -22,7 +22,7 @@ class _Announcer(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.said and os.environ.get("LOCAL_RANK", "0") == "0":
-            notice = "Compiling the fused LSTM plugin for this processor. This happens once for each layer."
+            notice = "Compiling the fused LSTM plugin for this processor. This happens once."
             tqdm.write(notice, sys.stderr)  # Above a progress bar, not through it.
         self.said = True
 
@@ -31,7 +31,7 @@ class _Announcer(event.Listener):
 
 
 _announcer = _Announcer()
-_kernels = []  # Their addresses are valid for as long as they live.
+_kernels: list[Any] = []  # Their addresses are valid for as long as they live.
 
 
 def kernel(function: Callable[..., None], *arguments: Any, variant: str = "") -> int:

@@ -94,7 +94,7 @@ def wait(share: Share) -> None:
 
 @inline
 def columns_of(share: Share, total: int) -> tuple[int, int]:
-    """Give the first of the thread's columns, which starts a vector, and their number."""
+    """Return the first of the thread's columns, which starts a vector, and their number."""
     first = (total * share.member // share.members + WIDTH // 2) & -WIDTH
     stop = (total * (share.member + 1) // share.members + WIDTH // 2) & -WIDTH
     return first, max(0, (total if share.member + 1 == share.members else min(stop, total)) - first)
@@ -102,19 +102,19 @@ def columns_of(share: Share, total: int) -> tuple[int, int]:
 
 @inline
 def start_of(job: Job, share: Share, step: int) -> int:
-    """Give the number of the group's first position at a step."""
+    """Return the number of the group's first position at a step."""
     return entry(job.starts, share.group * (job.steps + 2) + step)
 
 
 @inline
 def lane_of(job: Job, share: Share, rank: int) -> int:
-    """Give the group's lane with this rank by length, or -1 if it has fewer."""
+    """Return the group's lane with this rank by length, or -1 if it has fewer."""
     return entry(job.lanes, share.group * job.width + rank)
 
 
 @inline
 def is_reset(job: Job, position: int) -> bool:
-    """Tell whether a position starts from zeros."""
+    """Return whether a position starts from zeros."""
     return job.resets != 0 and entry(job.resets, position) != 0
 
 

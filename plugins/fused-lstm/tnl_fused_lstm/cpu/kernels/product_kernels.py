@@ -57,7 +57,7 @@ def multiply_kernel() -> int:
 
 @inline
 def row(rows: Rows, i: int) -> int:
-    """Give the address of a row."""
+    """Return the address of a row."""
     return rows.base + rows.stride * (entry(rows.table, i) if rows.table else i)
 
 
@@ -137,23 +137,8 @@ def _multiply(arguments: tuple) -> None:
                 for tile in range(tiles):
                     rows, ahead = short + (tile < taller), following + tile * deep * ahead_step
                     a_rows, c_rows = _addresses(piece, i, rows, 0), _addresses(c, i, rows, left)
-                    call_tile(
-                        tile_kernel,
-                        (
-                            rows,
-                            wide,
-                            deep,
-                            a_rows,
-                            step,
-                            panel,
-                            c_rows,
-                            adds,
-                            ahead,
-                            ahead_step,
-                            soon,
-                            soon_step,
-                        ),
-                    )
+                    operands = rows, wide, deep, a_rows, step, panel, c_rows, adds
+                    call_tile(tile_kernel, (*operands, ahead, ahead_step, soon, soon_step))
                     i, soon = i + rows, soon + deep * soon_step
                 panel = following
 
@@ -182,7 +167,7 @@ def _round(to: int, a: Rows, a_step: int, first: int, stop: int, depth: int) -> 
 
 @inline
 def _addresses(matrix: Rows, first: int, count: int, offset: int) -> tuple[int, ...]:
-    """Give HEIGHT addresses of rows, repeating the last if there are fewer."""
+    """Return HEIGHT addresses of rows, repeating the last if there are fewer."""
     rows, last = Rows(matrix.base + offset, matrix.stride, matrix.table), first + count - 1
     return (
         row(rows, first),
