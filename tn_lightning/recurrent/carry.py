@@ -212,11 +212,8 @@ class Carry:
         past = None
         if self.horizon and saved["past"] is not None:
             *inputs, reset, valid = saved["past"]["tensors"]
-            past = (
-                replace_tensors(input, (each.to(tensors(input)[0].device) for each in inputs)),
-                reset,
-                valid,
-            )
+            device = tensors(input)[0].device
+            past = replace_tensors(input, (each.to(device) for each in inputs)), reset, valid
         self.memory = Memory(saved["lanes"], state, anchor, past)
 
     def release(self) -> None:

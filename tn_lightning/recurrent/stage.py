@@ -10,7 +10,7 @@ from .._internal.tree import replace_tensors, tensors
 from ..engine.stage import Stage
 from ..engine.tensorboard import Board
 from .carry import Memory, SavedMemory
-from .lanes import Nest
+from .lanes import Nest, SavedLanes
 from .loader import ChunkLoader
 from .picture import schedule_picture
 from .position_loss import PositionLoss, curve_figure
@@ -105,15 +105,8 @@ def _migrated(saved: SavedMemory | list[Tensor]) -> SavedMemory:
     """Read format 1, which has a list of the state's tensors, with lanes on axis -2."""
     if not isinstance(saved, list):
         return saved
-    if not saved:
-        return {"lanes": 0, "state": None, "anchor": None, "past": None}
-    axes = [-2] * len(saved)
-    return {
-        "lanes": saved[0].shape[-2],
-        "state": {"tensors": saved, "axes": axes},
-        "anchor": None,
-        "past": None,
-    }
+    state: SavedLanes | None = {"tensors": saved, "axes": [-2] * len(saved)} if saved else None
+    return {"lanes": saved[0].shape[-2] if saved else 0, "state": state, "anchor": None, "past": None}
 
 
 def _per_sequence(chunks: list[dict[str, Nest]], sequences: int) -> list[Nest]:

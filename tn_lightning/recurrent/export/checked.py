@@ -77,10 +77,7 @@ def export(network: nn.Module, example: Nest, path: str | os.PathLike[str], *, c
         reference = Reference(network, varied_values(example, real), graph.states)
         _choose_masks(graph, reference)
         draft = Path(folder, path.name)
-        try:
-            _write_free_steps(graph, reference, format, draft, grid[0])
-        except Exception:  # Whatever is not about the number of steps is raised again.
-            _write_fixed_steps(graph, reference, format, draft, grid[0])
+        _write(graph, reference, format, draft, grid[0])
         with draft.open("rb+") as file:
             sync_file(file)
         draft.replace(path)
@@ -112,13 +109,11 @@ def _choose_masks(graph: Graph, reference: Reference) -> None:
     reference.compare(graph, 5, _CHUNKS)
 
 
-def _write_free_steps(graph: Graph, reference: Reference, format: Format, path: Path, steps: int) -> None:
-    """Write a file for any number of steps, or raise."""
-    bounds = format.write(graph, max(steps, 2), True, path)
-    _try(reference, format.load(path), _CHUNKS, steps, bounds)
-
-
-def _write_fixed_steps(graph: Graph, reference: Reference, format: Format, path: Path, steps: int) -> None:
+def _write(graph: Graph, reference: Reference, format: Format, path: Path, steps: int) -> None:
+    """Write a file for any number of steps, or else for the example's."""
+    with suppress(Exception):  # Whatever is not about the number of steps is raised again below.
+        bounds = format.write(graph, max(steps, 2), True, path)
+        return _try(reference, format.load(path), _CHUNKS, steps, bounds)
     try:
         bounds = format.write(graph, steps, False, path)
         _try(reference, format.load(path), [steps] * 3, steps, bounds)

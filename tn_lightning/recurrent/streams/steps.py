@@ -47,7 +47,8 @@ def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], example: Nest) -> Nes
     Steps of another kind are refused here: a network may broadcast them, and cannot name their stream.
     """
     if isinstance(example, Tensor):
-        return torch.stack([_like(example, each, key) for key, each in zip(keys, inputs, strict=True)], 1)
+        steps = [_like(example, each, key) for key, each in zip(keys, inputs, strict=True)]
+        return torch.stack(steps, 1).to(example.device)
     fields, parts = dict(leaves(example)), [dict(leaves(input)) for input in inputs]
     for key, part in zip(keys, parts, strict=True):
         if part.keys() != fields.keys():
@@ -60,11 +61,11 @@ def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], example: Nest) -> Nes
 
 def _like(example: Tensor, field: Nest, key: Hashable) -> Tensor:
     if isinstance(field, Tensor) and field.shape[1:] == example.shape[2:]:
-        if field.dtype == example.dtype and field.device == example.device:
+        if field.dtype == example.dtype:
             return field
         short = field.dtype in _SHORT_INTEGERS and example.dtype == torch.long
         if short or torch.promote_types(field.dtype, example.dtype) == example.dtype:
-            return field.to(example)
+            return field.to(example.dtype)
     form = f"{tuple(field.shape[1:])} in {field.dtype}" if isinstance(field, Tensor) else "several fields"
     raise ValueError(
         f"The stream {key!r} has steps of {form}, but the first input had steps of "
@@ -73,11 +74,11 @@ def _like(example: Tensor, field: Nest, key: Hashable) -> Tensor:
     )
 
 
-def as_example(field: Tensor, device: torch.device) -> Tensor:
-    """Return a field (t, ...) as one step of one lane. Tokens become int64, as they do in a chunk."""
+def as_lane(field: Tensor, device: torch.device) -> Tensor:
+    """Return a field (t, ...) as one lane of at least one step. Tokens become int64, as in a chunk."""
     tokens = field.dtype in _SHORT_INTEGERS and field.ndim == 1
-    step = field[:1, None] if len(field) else field.new_zeros(1, 1, *field.shape[1:])
-    return step.to(device, torch.long if tokens else field.dtype)
+    lane = field[:, None] if len(field) else field.new_zeros(1, 1, *field.shape[1:])
+    return lane.to(device, torch.long if tokens else field.dtype)
 
 
 def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:

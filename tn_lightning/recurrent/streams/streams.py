@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import nullcontext
-from heapq import nlargest
 from itertools import chain
 from typing import Any
 
@@ -18,7 +17,7 @@ from ..lanes import LaneLayout, Nest, copied
 from ..layers import GRU, LSTM
 from ..network import StatefulNetwork, steps_of
 from . import saving
-from .steps import Key, as_example, as_steps, from_lanes, joined, to_lanes
+from .steps import Key, as_lane, as_steps, from_lanes, joined, to_lanes
 from .store import Batch, StateStore
 
 _PLAIN_LAYERS = (nn.LSTM, nn.GRU, nn.RNN, LSTM, GRU)  # They need no mask, and never write into a state.
@@ -53,10 +52,8 @@ class Streams:
         self.network = network.network if isinstance(network, Engine) else network
         if not isinstance(self.network, nn.Module):
             raise TypeError(f"Streams needs an nn.Module as the network, not a {type(network).__name__}.")
-        self.lanes, self.chunk = (
-            check_count("Streams", "lanes", lanes, 1),
-            check_count("Streams", "chunk", chunk, 1),
-        )
+        self.lanes = check_count("Streams", "lanes", lanes, 1)
+        self.chunk = check_count("Streams", "chunk", chunk, 1)
         self.check = check
         self._stateful = StatefulNetwork(self.network)
         self._store = StateStore(LaneLayout(None, None))  # The first input shows the real layout.
@@ -170,7 +167,7 @@ class Streams:
         if (example := state_dict["example"]) is None:
             self.end(*self)
             return
-        stateful = self._tried({"saved": map_tensors(lambda each: each[:, 0], example)})
+        stateful = self._tried("saved", map_tensors(lambda each: each[:, 0], example))
         self._stateful, self._store = stateful, saving.load(state_dict, stateful.layout)
 
     def _refuse_unknown(self, *keys: Hashable) -> None:
@@ -186,30 +183,24 @@ class Streams:
         """Return the inputs as tensors, and their lengths. The network is tried on the first that come."""
         inputs, lengths = as_steps(given, self._weight().dtype)
         if inputs and self._stateful.example is None:
-            self._stateful = self._tried(
-                {key: inputs[key] for key in nlargest(8, inputs, lengths.__getitem__)}
-            )
+            key = max(inputs, key=lengths.__getitem__)
+            self._stateful = self._tried(key, inputs[key])
             self._store = StateStore(self._stateful.layout)
         return inputs, lengths
 
-    def _tried(self, inputs: Mapping[Key, Nest]) -> StatefulNetwork:
-        """Check the network on some inputs, the longest first, and return it with an example among them."""
-        stateful, (key, first) = StatefulNetwork(self.network), next(iter(inputs.items()))
-        example = map_tensors(lambda field: as_example(field, self._weight().device), first)
-        stateful.note_example(example)
-        own = [(name, steps_of(x, 0, self.chunk)) for name, x in inputs.items() if len(tensors(x)[0])]
-        values = joined(torch.cat, [to_lanes([name], [x], example) for name, x in own] or [example])
+    def _tried(self, key: Hashable, steps: Nest) -> StatefulNetwork:
+        """Check the network on a stream's values, and return it with the first step as its example."""
+        stateful, fields, device = StatefulNetwork(self.network), tensors(steps), self._weight().device
+        lane = map_tensors(lambda field: as_lane(field[: self.chunk], device), steps)
+        stateful.note_example(steps_of(lane, 0, 1))
         try:
             if self.check:
-                real = torch.ones(tensors(values)[0].shape[:2], dtype=torch.bool, device="cpu")
-                usage = Usage(len(tensors(first)[0]), refills=False, trains=False)
-                check_network(self.network, values, real, usage)
+                real = torch.ones(len(tensors(lane)[0]), 1, dtype=torch.bool, device="cpu")
+                check_network(self.network, lane, real, Usage(len(fields[0]), refills=False, trains=False))
             _ = stateful.layout
         except Exception as error:
-            shapes = ", ".join(str(tuple(each.shape)) for each in tensors(first))
-            error.add_note(
-                f"The stream {key!r} brought {shapes}, taken as (t, ...) without an axis of lanes."
-            )
+            shapes = ", ".join(str(tuple(each.shape)) for each in fields)
+            error.add_note(f"The stream {key!r} brought {shapes}, taken as (t, ...) with no axis of lanes.")
             raise
         return stateful
 
@@ -222,21 +213,20 @@ class Streams:
         if latest is None or type(inputs) is not dict or list(inputs) != latest.keys:
             return None
         try:
-            input = torch.stack(list(inputs.values()), 1)
-            shape, usual = input.shape, input.dtype == example.dtype and input.device == example.device
-        except (TypeError, RuntimeError, IndexError, AttributeError):
+            input = torch.stack(list(inputs.values()), 1).to(example.device)
+        except (TypeError, RuntimeError, IndexError, AttributeError):  # Not plain tensors of one shape.
             return None
-        if not usual or shape[2:] != example.shape[2:] or not 0 < shape[0] <= self.chunk:
-            return None
-        if shape[1] > self.lanes or self._is_training():
+        steps, lanes = input.shape[:2]
+        usual = input.dtype == example.dtype and input.shape[2:] == example.shape[2:]
+        if not usual or not 0 < steps <= self.chunk or lanes > self.lanes or self._is_training():
             return None
         with torch.no_grad():
             if type(self.network) in _PLAIN_LAYERS:
                 output, state = self.network(input, latest.state)
             else:
-                reset = torch.zeros(*shape[:2], dtype=torch.bool, device="cpu")
+                reset = torch.zeros(steps, lanes, dtype=torch.bool, device="cpu")
                 output, state = self._stateful.call(input, copied(latest.state), reset)
-            outputs = dict(zip(inputs, from_lanes(output, shape[1]), strict=True))
+            outputs = dict(zip(inputs, from_lanes(output, lanes), strict=True))
         self._store.latest = Batch(latest.keys, state)
         return outputs
 
@@ -263,11 +253,7 @@ class Streams:
         return outputs
 
     def _run(
-        self,
-        batch: Batch,
-        inputs: Mapping[Any, Nest],
-        lengths: Mapping[Any, int],
-        pieces: Mapping[Any, list[Nest]],
+        self, batch: Batch, inputs: Mapping[Key, Nest], lengths: dict[Key, int], pieces: dict[Key, list[Nest]]
     ) -> list[Batch]:
         """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
         (keys, state, started), layout, after, start = batch, self._stateful.layout, list[Batch](), 0
