@@ -1,4 +1,4 @@
-"""Run folders of the first release open in every later one. Never write these fixtures again."""
+"""Run folders of each release open in every later one. Never write these fixtures again."""
 
 import shutil
 from pathlib import Path
@@ -10,13 +10,15 @@ from tests.cli.support import SMALL_LSTM, saved
 from tn_lightning.config import read
 from tn_lightning.runs import load
 
-RUNS = Path(__file__).parents[1] / "fixtures" / "format-1" / "runs"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture
-def released(command, monkeypatch):
-    shutil.copytree(RUNS, ".", dirs_exist_ok=True)
-    Path("released_logs").rename("lightning_logs")
+@pytest.fixture(params=["format-1", "format-2"])
+def released(command, monkeypatch, request):
+    """Each release has run the same two experiments, on the files beside the first one's runs."""
+    inputs = shutil.ignore_patterns("released_logs")
+    shutil.copytree(FIXTURES / "format-1" / "runs", ".", ignore=inputs, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / request.param / "runs" / "released_logs", "lightning_logs")
     monkeypatch.setenv("TN_LIGHTNING_PLUGINS", "")
     return command
 
@@ -53,12 +55,13 @@ def test_a_released_run_loads(name):
 
 
 def test_a_released_recipe_is_extended_by_its_own_command_line(released):
+    fused = read(Path("lightning_logs/char-lstm/version_0/config.yaml"))["model"]["optimizer"]["fused"]
     flags = ("--trainer.max_steps", 24, "--resume")
     assert (
         "version_0/checkpoints/last.ckpt, at step 20" in released("run", "char-lstm", *SMALL_LSTM, *flags).out
     )
     folder = Path("lightning_logs/char-lstm/version_0")
-    assert read(folder / "config.yaml")["model"]["optimizer"]["fused"] is None
+    assert read(folder / "config.yaml")["model"]["optimizer"]["fused"] is fused
     assert saved(folder / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["fused"] is None
 
 

@@ -1,6 +1,7 @@
 """The commands, and the plugin's contracts."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -135,3 +136,10 @@ def test_only_the_cores_public_api_is_used():
         if line.strip().startswith(("from tn_l", "import tn_l"))
     }
     assert imported == {"tn_lightning", "tn_lightning.config", "tn_lightning.recipes"}
+
+
+def test_a_released_run_predicts_what_it_did():
+    shutil.copytree(Path(__file__).with_name("format-1"), ".", dirs_exist_ok=True)  # Never write it again.
+    assert main(["predict", "run", "--data.path", "sales.csv"]) == 0
+    (written,) = Path().glob("**/forecast-predict/version_0/forecast.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(written), pd.read_csv("run/forecast.csv"), rtol=1e-4)
