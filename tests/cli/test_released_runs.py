@@ -62,7 +62,7 @@ def test_a_released_recipe_is_extended_by_its_own_command_line(released):
     )
     folder = Path("lightning_logs/char-lstm/version_0")
     assert read(folder / "config.yaml")["model"]["optimizer"]["fused"] is fused
-    assert saved(folder / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["fused"] is None
+    assert saved(folder / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["fused"] is fused
 
 
 def test_a_new_run_of_a_recipe_is_fused_also_in_mixed_precision(command):
