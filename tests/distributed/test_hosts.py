@@ -67,6 +67,7 @@ def torchrun(hosts, root):
                 "torch.distributed.run",
             ),
             GLOO_SOCKET_IFNAME="cable",
+            TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1",
         )
         for name, address in zip(hosts, ADDRESSES, strict=True)
     ]

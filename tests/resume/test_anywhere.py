@@ -88,7 +88,7 @@ def test_a_checkpoint_from_a_callback_inside_a_batch(hook):
 
 @pytest.fixture
 def _ctrl_c_works_again():
-    handler = signal.getsignal(signal.SIGINT)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     yield
     signal.signal(signal.SIGINT, handler)
 

@@ -35,10 +35,10 @@ class Cutter:
     def cut(self, number: int) -> Arrays:
         """Return a chunk of the lanes that have not run out."""
         begin, held = number * self.chunk, self._held
-        arrays = idle(self.form, self.chunk, int(np.count_nonzero(self._lane_ends > begin)))
+        begins = self._offsets[self._lane_ends > begin] + begin
+        arrays = idle(self.form, self.chunk, len(begins))
         found = ranges(
-            self._ends.searchsorted(self._offsets + begin, "right"),
-            self._starts.searchsorted(self._offsets + (begin + self.chunk)),
+            self._ends.searchsorted(begins, "right"), self._starts.searchsorted(begins + self.chunk)
         )
         start, length, indices, first, unscored = (field[found] for field in self._pieces)
         start, columns = start - begin, self._column[found]
