@@ -13,10 +13,10 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from .._internal import lightning, rng
+from .._internal.compiled import plain_name
 from .._internal.distributed import all_gather
 from ..meters.state import restore, snapshot
 from . import plain_loaders
-from .compiled import plain_name
 from .cursor import Cursor
 from .gradient_weighting import GradientWeighting
 from .loss import Weight

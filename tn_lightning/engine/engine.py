@@ -14,11 +14,11 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 from torchmetrics import Metric
 
+from .._internal.compiled import hide_wrappers
 from .._internal.lightning import HostCopyModule
 from .._internal.pickling import ByValue
 from .._internal.tree import tensors
 from . import samples
-from .compiled import hide_wrappers
 from .criteria import BroadcastGuard, check_criterion
 from .evaluation import running_stage
 from .hooks import Hooks

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from .compiled import plain_name
+from .._internal.compiled import plain_name
 from .tensorboard import Board
 
 _GATES = {"input": torch.sigmoid, "forget": torch.sigmoid, "cell": torch.tanh, "output": torch.sigmoid}

@@ -3,7 +3,7 @@
 from lightning.pytorch import Trainer
 from torch import nn
 
-from .compiled import uncompiled
+from .._internal.compiled import uncompiled
 
 # TensorBoard shows the first five columns, so a setting at the value given here is left out.
 _OF_TRAINER = {

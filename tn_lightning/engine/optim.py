@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import Metric
 
+from .._internal.compiled import plain_name
 from . import schedulers
 from .combined_optimizer import CombinedOptimizer
-from .compiled import plain_name
 from .engine import Engine
 from .loss import Criterion
 from .meter_inputs import MeterInput

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from .._internal.compiled import uncompiled
 from .._internal.signatures import signature as signature_of
 from .._internal.tree import tensors
-from .compiled import uncompiled
 
 
 def unpack(sample: Any) -> tuple[Any, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._internal.compiled import uncompiled
 from .._internal.distributed import world_size
 from .._internal.isolated_eval import eval_mode, isolated_eval
 from .._internal.signatures import signature
@@ -40,7 +41,7 @@ class StatefulNetwork:
         self.network, self.strict = network, strict
         owner = getattr(network, "__self__", network)
         self.module = owner if isinstance(owner, nn.Module) else nn.Module()
-        inner = getattr(network, "_orig_mod", network)  # What `torch.compile` has wrapped.
+        inner = uncompiled(network)
         names = signature(inner.forward if isinstance(inner, nn.Module) else inner).parameters
         self.takes_reset, self.takes_valid = "reset" in names, "valid" in names
         self._starter: Any = inner if _takes_one_argument(getattr(inner, "initial_state", None)) else None

@@ -1,12 +1,13 @@
 """A stack of layers that carries their states."""
 
-import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ..._internal.compiled import uncompiled
+from ..._internal.signatures import signature
 from ..._internal.tree import map_tensors, replace_tensors, tensors
 from ..lanes import Nest
 from ..network import StatefulNetwork, steps_of
@@ -118,9 +119,9 @@ _SIGNATURES: dict[type, _Signature] = {}  # `torch.compile` would warn of a `fun
 
 
 def _signature(layer: nn.Module) -> _Signature:
-    kind = type(getattr(layer, "_orig_mod", layer))  # What `torch.compile` has wrapped.
+    kind = type(uncompiled(layer))
     if kind not in _SIGNATURES:
-        parameters = inspect.signature(kind.forward).parameters
+        parameters = signature(kind.forward).parameters
         masks = {n: each.default is each.empty for n, each in parameters.items() if n in ("reset", "valid")}
         positional = [name for name, each in parameters.items() if each.kind < each.KEYWORD_ONLY]
         second = positional[2] if len(positional) > 2 and positional[2] not in masks else None
