@@ -147,6 +147,20 @@ def test_each_file_is_read_once_an_epoch_and_workers_change_nothing(stream):
     assert not same_chunks(epochs[0, 0], epochs[0, 1])
 
 
+@pytest.mark.parametrize("refill", ["step", "chunk"])
+def test_a_worker_whose_lanes_end_long_before_the_others_changes_nothing(refill):
+    samples = documents([40, 3, 3, 2, 2, 1, 1])
+    alone, helped = (
+        list(
+            tnl.SequenceDataModule(
+                val=samples, lanes=6, chunk=2, refill=refill, num_workers=n
+            ).val_dataloader()
+        )
+        for n in (0, 2)
+    )
+    assert same_chunks(helped, alone)
+
+
 def test_a_run_that_stops_early_leaves_no_worker():
     before = set(psutil.Process().children())
     data = tnl.SequenceDataModule(tnl.TableDataset(documents([30] * 8)), lanes=4, chunk=2, num_workers=2)
