@@ -1,18 +1,26 @@
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 RECIPE := pyproject.toml constraints.txt $(PLUGINS:%=%/pyproject.toml)
 
-.PHONY: run test lint docs wheels
+PLUGIN_TESTS := $(PLUGINS:%=test-%)
+
+.PHONY: run test $(PLUGIN_TESTS) lint docs wheels
 
 # Train the char-lstm recipe. Pass flags as in: make run ARGS="--data.path book.txt"
 run: .venv/run
 	$(BIN)/tn-lightning run char-lstm $(ARGS)
 
+# Each job gets one thread, since idle threads would spin on the others' cores.
+test: export OMP_NUM_THREADS := 1
 test: .venv/dev
-	$(BIN)/pytest --quiet
-	set -e; for plugin in $(PLUGINS); do $(BIN)/pytest --quiet $$plugin; done
+	$(BIN)/pytest --quiet --numprocesses $(JOBS) --dist loadfile
+	$(MAKE) --no-print-directory --jobs $(JOBS) $(PLUGIN_TESTS)
+
+$(PLUGIN_TESTS): test-%: .venv/dev
+	$(BIN)/pytest --quiet $*
 
 lint: .venv/dev
 	$(BIN)/ruff check .
