@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..collate import RaggedError, collate
-from ..copying import call_on_copy, copy_objects
+from ..copying import call_on_copy, copy_objects, copy_sample
 from ..dataset import Dataset, narrowed
 from ..nests import get_field, replace_fields, rows
 from ..request import ReadRequest
@@ -71,7 +71,7 @@ class TransformDataset(WrapperDataset):
                 self._call_batched(request.part(slice(k, k + 1)), apply, s) for k, s in enumerate(samples)
             ]
         else:
-            samples = self._call_batched(request, self._apply_to_rows, samples)
+            return request.deliver(self._call_batched(request, self._apply_to_rows, samples), copy=False)
         # A function may return a view of the user's own data, which the next one must not be able to edit.
         return request.deliver(samples)
 
@@ -122,5 +122,5 @@ def _on_rows(fn: Function, values: list[Any]) -> list[Any]:
     try:
         batch = collate(values)
     except RaggedError:
-        return [rows(_on_batch(fn, collate([value])), 1)[0] for value in values]
-    return rows(_on_batch(fn, batch), len(values))
+        return [rows(copy_sample(_on_batch(fn, collate([value]))), 1)[0] for value in values]
+    return rows(copy_sample(_on_batch(fn, batch)), len(values))  # One copy is cheaper than one for each row.
