@@ -161,6 +161,12 @@ def test_a_worker_whose_lanes_end_long_before_the_others_changes_nothing(refill)
     assert same_chunks(helped, alone)
 
 
+def test_a_data_frame_is_a_sequence_of_its_rows():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2, 3], "b": [4.0, 5, 6]}, index=[9, 8, 7])
+    (chunk,) = tnl.SequenceDataModule(val=[{"input": frame}], lanes=1, chunk=4).val_dataloader()
+    assert chunk.input[:, 0].tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
 def test_a_run_that_stops_early_leaves_no_worker():
     before = set(psutil.Process().children())
     data = tnl.SequenceDataModule(tnl.TableDataset(documents([30] * 8)), lanes=4, chunk=2, num_workers=2)

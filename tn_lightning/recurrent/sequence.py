@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._internal.arrays import MaskedError, as_array
+from ..data.sources.table import is_frame
 
 Path = tuple[str, ...]
 """Where a field stands in a chunk, as ("target",) or ("input", "words")."""
@@ -149,6 +150,8 @@ def _array(value: Any) -> Any:
     """Return a NumPy view, or leave alone what is only read when sliced, as HDF5 and Zarr arrays are."""
     if isinstance(value, Tensor):
         return as_array(value)
+    if is_frame(value):
+        value = np.array(value)
     if not (hasattr(value, "shape") and isinstance(getattr(value, "dtype", None), np.dtype)):
         return torch.as_tensor(value).numpy()
     if value.dtype.kind not in "biufc":
