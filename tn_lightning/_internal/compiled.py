@@ -1,13 +1,14 @@
 """Making checkpoints the same whether or not a network, or a part of it, is wrapped by `torch.compile`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
 
+T = TypeVar("T")
 _WRAPPED = "_orig_mod"
 
 
-def uncompiled(network: nn.Module) -> nn.Module:
+def uncompiled(network: T) -> T:
     """Return the module that `torch.compile` has wrapped, or else the network itself."""
     return getattr(network, _WRAPPED, network)
 
