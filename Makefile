@@ -1,7 +1,9 @@
 PYTHON ?= python3
 JOBS ?= 2
+# The tests start many processes, and each would compile this package again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 RECIPE := pyproject.toml constraints.txt $(PLUGINS:%=%/pyproject.toml)
 
