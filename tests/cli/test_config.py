@@ -413,6 +413,7 @@ def note(sample):
 """
 
 
+@pytest.mark.slow
 def test_the_commands_ranks_and_their_spawned_workers_find_the_users_modules():
     study("one", 4)
     Path("one/steps.py").write_text(SPAWNING)

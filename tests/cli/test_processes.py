@@ -48,6 +48,7 @@ def assert_as_one_process(outcome, command, steps):
         assert got == [(step, pytest.approx(value, abs=1e-4)) for step, value in wanted]
 
 
+@pytest.mark.slow
 def test_ddp_stops_together_when_one_process_is_terminated_and_torchrun_goes_on(command):
     line = (*LINE, "--data.lanes", "2", "--trainer.max_steps", "120", "--checkpoint.every_steps", "10")
     process = start(*line, "--trainer.devices", "2", "--trainer.strategy", "ddp_spawn")
@@ -82,11 +83,13 @@ def test_a_process_that_cannot_be_told_the_folder_makes_and_locks_none(monkeypat
         assert folder.path == FOLDER and not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_mistake_is_printed_once_under_torchrun():
     outcome = finish(torchrun("run", "char-lsmt"))
     assert outcome.status != 0 and outcome.err.count("did you mean char-lstm?") == 1
 
 
+@pytest.mark.slow
 def test_slurms_signal_stops_two_tasks_together_and_requeues_once(command, requeued):
     line = (*LINE, "--data.lanes", "2", "--trainer.devices", "2", "--checkpoint.every_steps", "5")
     line += ("--trainer.max_steps", "100000")

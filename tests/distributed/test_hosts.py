@@ -82,6 +82,7 @@ def torchrun(hosts, root):
                 node.communicate()
 
 
+@pytest.mark.slow
 def test_a_node_that_is_killed_inside_a_sequence_is_restarted_and_ends_as_unbroken(hosts):
     write_inputs()
     whole, broken = (Path(root, "char-lstm/version_0/checkpoints/last.ckpt") for root in ("whole", "broken"))

@@ -129,6 +129,7 @@ def test_two_processes_on_a_gpu_give_the_result_of_one_on_the_cpu():
     torch.testing.assert_close(results["graphed"], jobs.graphed(1), atol=2e-3, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_ddp_spawn_takes_closures():
     finish("spawn")
     lightning.seed_everything(0, verbose=False)
@@ -141,6 +142,7 @@ def test_ddp_spawn_takes_closures():
     assert_alike([torch.load(f"spawned-{rank}.pt") for rank in range(2)], [weights(engine)] * 2)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_agree_with_one_process_and_die_together():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

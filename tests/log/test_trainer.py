@@ -201,6 +201,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.slow
 def test_two_processes_write_one_copy_of_each_line(strategy, server, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("MINE", server.token)
