@@ -113,6 +113,42 @@ def test_the_criterion_s_ignored_class_is_no_error(batch_size):
     assert scores(engine, fields, batch_size)["val/e"] == 0
 
 
+CLASS_WEIGHTS = torch.tensor([1.0, 2.0, 7.0])
+AROUND_A_CROSS_ENTROPY = {
+    "ignored": lambda o, t: cross_entropy(o.flatten(0, 1), t.flatten(), ignore_index=0),
+    "a module": lambda o, t: nn.NLLLoss(CLASS_WEIGHTS, ignore_index=0)(o.log_softmax(2).mT, t),
+    "shifted": lambda o, t: cross_entropy(o[:, :-1].mT, t[:, 1:], ignore_index=0),
+    "with parts": lambda o, t: tnl.Loss(cross_entropy(o.mT, t, CLASS_WEIGHTS, None, 0), parts={"one": 1}),
+}
+
+
+@pytest.mark.parametrize("criterion", AROUND_A_CROSS_ENTROPY.values(), ids=AROUND_A_CROSS_ENTROPY)
+def test_settings_inside_a_function_weigh_its_batches_and_reach_the_meters(criterion):
+    input, target = tagged()
+    target = target.clamp(min=0)
+    target[0], target[3, 1] = 0, 1
+    engine = tnl.SGDEngine(nn.Linear(3, 3), criterion, lr=1.0, meters={"error": tnl.ClassErrorMeter()})
+    plain = copy.deepcopy(engine.network)
+    loss = criterion(output := plain(input), target)
+    (loss := getattr(loss, "value", loss)).backward()
+    torch.optim.SGD(plain.parameters(), 1.0).step()
+    wrong = 100 * (output.argmax(2) != target)[target != 0].double().mean().item()
+    fields = {"input": input, "target": target}
+    found = scores(engine, fields, 4)
+    assert (found["val/loss"], found["val/error"]) == pytest.approx((loss.item(), wrong))
+    samples = tnl.DataModule(tnl.TensorDataset(fields), batch_size=1, shuffle=False)
+    trainer(accumulate_grad_batches=16).fit(engine, samples)
+    torch.testing.assert_close(weights(engine), weights(plain))
+
+
+def test_a_criterion_that_a_hook_puts_in_is_called_and_weighed():
+    engine = tnl.Engine(nn.Identity(), nn.CrossEntropyLoss())
+    engine.hooks.on_start(lambda _: setattr(engine, "criterion", nn.CrossEntropyLoss(CLASS_WEIGHTS)))
+    fields = {"input": torch.randn(9, 3), "target": torch.arange(9) // 3}
+    expected = cross_entropy(*fields.values(), CLASS_WEIGHTS).item()
+    assert scores(engine, fields, 4) == {"val/loss": pytest.approx(expected)}
+
+
 def test_meters_follow_the_criterion_s_class_axis_and_an_unknown_one_is_refused():
     fields = {"input": torch.randn(6, 3, 3, 3), "target": torch.randint(3, (6, 3, 3))}
     meters = {"error": tnl.ClassErrorMeter()}
@@ -188,11 +224,14 @@ class Tokens(nn.Module):
         return {"loss": loss, "logits": scores}
 
 
+ONE_FOR_ALL_MODELS = tnl.ModelLoss()
+
+
 @pytest.mark.parametrize("shift", [False, True])
 def test_a_model_s_own_loss_is_weighed_and_measured_by_the_targets_that_it_scores(shift):
     fields = dict(zip(("scores", "labels"), tagged(), strict=True))
     loss = Tokens(shift)(**fields)["loss"]
-    engine = tnl.Engine(Tokens(shift), tnl.ModelLoss(), meters={"perplexity": tnl.PerplexityMeter()})
+    engine = tnl.Engine(Tokens(shift), ONE_FOR_ALL_MODELS, meters={"perplexity": tnl.PerplexityMeter()})
     assert scores(engine, fields, 3) == pytest.approx(
         {"val/loss": loss.item(), "val/perplexity": loss.exp().item()}
     )

@@ -1,5 +1,6 @@
 """What the engine must know of a criterion: what it ignores, what its mean is over, if it broadcasts."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._internal.tree import tensors
 from .loss import IGNORED, Criterion, Loss, ModelLoss, Weight
 from .samples import count_rows
 
+_CLASS_LOSSES = (functional.cross_entropy, functional.nll_loss)
 _ARITHMETIC = {"sub", "rsub", "add", "mul", "div", "true_divide", "eq", "ne", "xlogy", "dist"}
 _ELEMENTWISE_LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss", "gaussian_nll_loss"),
@@ -29,10 +31,7 @@ def _setting(criterion: Criterion | None, name: str, default: Any = None) -> Any
 
 def _takes_classes(criterion: Criterion | None) -> bool:
     function = criterion.func if isinstance(criterion, partial) else criterion
-    return isinstance(function, nn.CrossEntropyLoss | nn.NLLLoss) or function in (
-        functional.cross_entropy,
-        functional.nll_loss,
-    )
+    return isinstance(function, nn.CrossEntropyLoss | nn.NLLLoss) or function in _CLASS_LOSSES
 
 
 def check_criterion(criterion: Criterion | None) -> None:
@@ -74,64 +73,81 @@ def ignore_index(criterion: Criterion | None, output: Any, target: Any) -> int |
     return stated
 
 
-class Weigher:
-    """Returns what a criterion's mean divides by: rows, less ignored targets, times class weights."""
+class Scorer:
+    """Calls a criterion, and knows what its mean is over.
+
+    A function or a module around torch's criteria shows none of their settings, and unequal shapes alone do
+    not prove that it broadcasts. So its calls are watched: the first with each pair of shapes, and every one
+    if it gives a cross-entropy an `ignore_index` or class weights.
+    """
 
     def __init__(self, criterion: Criterion | None) -> None:
         self.criterion = criterion
         classes = _setting(criterion, "weight") if _takes_classes(criterion) else None
         self._classes = None if classes is None else classes.detach().to("cpu", torch.float32)
+        self._hidden_ignore_index: int | None = None
+        self._cleared: set[tuple[object, torch.Size]] = set()
 
-    def __call__(self, target: Any, output: Any = None) -> Weight:
+    def ignore_index(self, output: Any, target: Any) -> int | None:
+        """Return the value of the targets that do not count, as stated or as seen in the latest call."""
+        hidden = self._hidden_ignore_index
+        return ignore_index(self.criterion, output, target) if hidden is None else hidden
+
+    def weight(self, output: Any, target: Any) -> Weight:
+        """Return what the criterion says its mean is over: rows, less ignored targets, times class weights."""
         ignored = ignore_index(self.criterion, output, target)
-        if ignored is None:
-            return count_rows(target)
-        if self._classes is None:
-            if target.is_cpu:
-                return int(np.count_nonzero(target.numpy() != ignored))
-            return (target != ignored).count_nonzero()
-        weights = self._classes.to(target.device, non_blocking=target.is_cuda)
-        # A target outside the classes is left for the criterion to report.
-        weight = (weights[target.long().clamp(0, len(weights) - 1)] * (target != ignored)).sum()
-        return weight.item() if weight.is_cpu else weight
+        return count_rows(target) if ignored is None else _count(target, ignored, self._classes)
 
-
-class BroadcastGuard:
-    """Calls a criterion, and raises if it broadcasts the output against the target.
-
-    Unequal shapes alone prove nothing, since a criterion may reshape them or mean them so. The first call
-    with each pair of such shapes is therefore watched.
-    """
-
-    def __init__(self) -> None:
-        self._cleared: set[tuple[torch.Size, torch.Size]] = set()
-
-    def __call__(self, criterion: Criterion, output: Any, target: Any) -> Tensor | Loss:
-        if not (isinstance(output, Tensor) and isinstance(target, Tensor)) or output.shape == target.shape:
+    def __call__(self, output: Any, target: Any) -> Tensor | Loss:
+        """Return the loss, with its weight where that is not `weight`'s."""
+        criterion, shape = self.criterion, getattr(output, "shape", None)
+        assert criterion is not None
+        if not isinstance(target, Tensor) or shape == target.shape:
             return criterion(output, target)
-        kind = (output.shape[1:], target.shape[1:])
-        if kind in self._cleared:
+        if (kind := (shape and shape[1:], target.shape[1:])) in self._cleared:
             return criterion(output, target)
-        with _Watch(output.shape, target.shape):
+        with _Watch(shape, target.shape) as watch:
             loss = criterion(output, target)
+        if len(watch.means) == 1 and not _takes_classes(criterion):
+            scored, ignored, classes = watch.means[0]
+            if ignored != IGNORED or classes is not None:
+                self._hidden_ignore_index = ignored
+                loss = loss if isinstance(loss, Loss) else Loss(loss)
+                return replace(loss, weight=_count(scored, ignored, classes)) if loss.weight is None else loss
         if target.numel() > 1:
             self._cleared.add(kind)
         return loss
 
 
+def _count(target: Tensor, ignored: int, classes: Tensor | None) -> Weight:
+    if classes is None:
+        if target.is_cpu:
+            return int(np.count_nonzero(target.numpy() != ignored))
+        return (target != ignored).count_nonzero()
+    weights = classes.detach().to(target.device, torch.float32, non_blocking=target.is_cuda)
+    # A target outside the classes is left for the criterion to report.
+    weight = (weights[target.long().clamp(0, len(weights) - 1)] * (target != ignored)).sum()
+    return weight.item() if weight.is_cpu else weight
+
+
 class _Watch(TorchFunctionMode):
-    def __init__(self, output: torch.Size, target: torch.Size) -> None:
+    """Refuses to broadcast two shapes, and lists the target, `ignore_index` and weights of mean class losses."""
+
+    def __init__(self, output: torch.Size | None, target: torch.Size) -> None:
         super().__init__()
         self.output, self.target = output, target
+        self.means: list[tuple[Tensor, int, Tensor | None]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _CLASS_LOSSES and kwargs["reduction"] == "mean" and not args[1].is_floating_point():
+            self.means.append((args[1], kwargs["ignore_index"], kwargs["weight"]))
         name = getattr(func, "__name__", "").strip("_")
-        meeting = {getattr(argument, "shape", None) for argument in args[:2]} == {self.output, self.target}
+        meeting = {each.shape for each in args[:2] if isinstance(each, Tensor)} == {self.output, self.target}
         if not (meeting and name in _ELEMENTWISE_LOSSES):
             result = func(*args, **(kwargs or {}))
             if not (meeting and name in _ARITHMETIC) or result.shape in (self.output, self.target):
                 return result
         raise ValueError(
-            f"The criterion would broadcast an output of shape {tuple(self.output)} against a target of "
-            f"shape {tuple(self.target)}; squeeze or unsqueeze one so that they match."
+            f"The criterion would broadcast an output of shape {tuple(self.output or ())} against a target "
+            f"of shape {tuple(self.target)}; squeeze or unsqueeze one so that they match."
         )

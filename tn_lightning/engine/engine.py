@@ -19,7 +19,7 @@ from .._internal.lightning import HostCopyModule
 from .._internal.pickling import ByValue
 from .._internal.tree import tensors
 from . import samples
-from .criteria import BroadcastGuard, check_criterion
+from .criteria import Scorer, check_criterion
 from .evaluation import running_stage
 from .hooks import Hooks
 from .lifecycle import Lifecycle
@@ -80,14 +80,14 @@ class Engine(HostCopyModule):
         check_criterion(criterion)
         check_meters(meters or {}, val_meters or {}, meter_inputs or {})
         self.network = network
-        self.criterion = criterion
+        # A ModelLoss notes what it finds out about this network.
+        self.criterion = copy.copy(criterion) if isinstance(criterion, ModelLoss) else criterion
         hide_wrappers(self)
         self.hooks = Hooks()
         self.meters: dict[str, dict[str, Metric]] = {}
         self._train_meters = dict((meters or {}).items())
         self._val_meters = self._train_meters | dict((val_meters or {}).items())
         self._meter_inputs = dict(meter_inputs or {})
-        self._guard = BroadcastGuard()
         self._splits = SplitRecord()
         self._lifecycle: Lifecycle | None = None
 
@@ -152,6 +152,8 @@ class Engine(HostCopyModule):
     def _score(self, stage: Stage) -> bool:
         """Set the state's loss and weight, and return whether the batch has anything to score."""
         state = stage.state
+        if state.scorer.criterion is not self.criterion:  # A hook has replaced it.
+            state.criterion, state.scorer = self.criterion, Scorer(self.criterion)
         target = self.select_scored(state)
         state.weight = stage.weight_of(state.scored[0], target, state.sample)
         if not isinstance(state.weight, Tensor) and state.weight == 0:
@@ -193,7 +195,7 @@ class Engine(HostCopyModule):
             return None
         if state.scored[1] is None:
             raise ValueError(f'The criterion needs a target, but the {state.stage} samples have no "target".')
-        loss = self._guard(self.criterion, *state.scored)
+        loss = state.scorer(*state.scored)
         return state.take(loss) if isinstance(loss, Loss) else loss
 
     def _keep_in_step(self, state: State) -> list[Tensor]:

@@ -9,7 +9,7 @@ from torchmetrics import Metric
 from .._internal.tree import map_tensors
 from ..meters import ClassErrorMeter, ConfusionMeter, PerplexityMeter
 from ..meters.report import assume_logits, reads
-from .criteria import class_axis, ignore_index, takes_logits
+from .criteria import class_axis, takes_logits
 from .state import State
 
 MeterInput = str | int | Callable[[Any], tuple[Any, ...]]
@@ -84,7 +84,7 @@ class MeterInputs:
 
     def _by_class(self, name: str, meter: Metric, state: State, output: Any, target: Any) -> tuple[Any, Any]:
         """Leave ignored targets out, and put the classes on the axis where the meter takes them."""
-        ignored = ignore_index(state.criterion, output, target)
+        ignored = state.scorer.ignore_index(output, target)
         if ignored is None or not isinstance(output, Tensor) or output.ndim != target.ndim + 1:
             return output, target
         rows = None

@@ -11,7 +11,6 @@ from .._internal.distributed import all_gather
 from .._internal.seekable import SeekableLoader
 from ..meters import Meter
 from ..meters.report import scalars
-from .criteria import Weigher
 from .hooks import Hooks
 from .loss import Weight
 from .loss_totals import Entry, LossTotals, means
@@ -42,7 +41,6 @@ class Stage:
         self.loader: Any = None
         self.seekable: SeekableLoader | None = None
         self.totals = LossTotals(must_be_finite=state.training)
-        self._weigh = Weigher(state.criterion)
         self.own_step: OwnStep | None = None
         self.in_batch = self.engine_stepped = False
         self._inputs = inputs
@@ -98,7 +96,7 @@ class Stage:
 
     def weight_of(self, output: Any, target: Any, sample: Any) -> Weight:
         """Return what a batch's loss is a mean over by default: its rows, less ignored targets."""
-        return count_rows((output, sample)) if target is None else self._weigh(target, output)
+        return count_rows((output, sample)) if target is None else self.state.scorer.weight(output, target)
 
     def hold(self, step: int, loss: Weight | None, weight: Weight, measured: bool) -> None:
         """Keep a batch's share of the mean loss, and if `measured`, the parts and the meters' inputs."""

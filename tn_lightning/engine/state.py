@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torchmetrics import Metric
 
+from .criteria import Scorer
 from .loss import Criterion, Loss, Weight, as_number
 
 STAGES = ("train", "val", "test", "predict")
@@ -59,6 +60,10 @@ class State:
     loss: Tensor | None = None
     weight: Weight = 0
     parts: dict[str, Weight] = field(default_factory=dict)
+    scorer: Scorer = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scorer = Scorer(self.criterion)
 
     @property
     def training(self) -> bool:

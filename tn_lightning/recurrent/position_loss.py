@@ -10,8 +10,8 @@ from torch import Tensor
 from .._internal import rng
 from .._internal.distributed import all_gather
 from .._internal.tree import map_tensors, tensors
-from ..engine.criteria import Weigher
-from ..engine.loss import Criterion, Loss, as_number
+from ..engine.criteria import Scorer
+from ..engine.loss import Loss, as_number
 from ..engine.loss_totals import Entry, LossTotals, means
 from .lanes import Nest
 
@@ -22,8 +22,8 @@ class PositionLoss:
     A criterion returns only a mean, so it is called again on each such range of a chunk's scored rows.
     """
 
-    def __init__(self, criterion: Criterion) -> None:
-        self._criterion, self._weigh = criterion, Weigher(criterion)
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
         self._totals = LossTotals(must_be_finite=False)
         self._done = np.zeros(0, np.int64)  # How many steps each lane's sequence has had.
         self._ranges = np.zeros(0, np.int64)
@@ -46,9 +46,11 @@ class PositionLoss:
         for number in np.unique(self._ranges):
             rows = torch.from_numpy(np.flatnonzero(self._ranges == number))
             own_output, own_target = map_tensors(partial(take_rows, rows=rows), (output, target))
-            loss = self._criterion(own_output, own_target)
+            loss = self._scorer(own_output, own_target)
             loss = loss if isinstance(loss, Loss) else Loss(loss)
-            weight = self._weigh(own_target, own_output) if loss.weight is None else as_number(loss.weight)
+            weight = (
+                self._scorer.weight(own_output, own_target) if loss.weight is None else as_number(loss.weight)
+            )
             self._totals.add(Entry(str(2**number), as_number(loss.value), weight, 0))
         restore_generators()
 

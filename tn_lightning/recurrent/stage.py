@@ -42,7 +42,7 @@ class RecurrentStage(Stage):
         super().open(loader)
         state = self.state
         if state.stage in ("val", "test") and state.criterion is not None and state.trainer.loggers:
-            state.position_loss = PositionLoss(state.criterion)
+            state.position_loss = PositionLoss(state.scorer)
 
     def begin(self) -> None:
         super().begin()
