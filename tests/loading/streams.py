@@ -72,6 +72,18 @@ class Restarting(IterableDataset):
         self.start = self.position = state["position"]
 
 
+class Forgetful(Restarting):
+    """Leaves its shuffle buffer out of its state, as Hugging Face's streams do."""
+
+    def __iter__(self):
+        buffer = []
+        for each in super().__iter__():
+            buffer.append(each)
+            if len(buffer) > 5:
+                yield buffer.pop(random.randrange(len(buffer)))
+        yield from buffer
+
+
 def own_generator(count, seed=0):
     return DataLoader(numbers(count), 4, shuffle=True, generator=torch.Generator().manual_seed(seed))
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import tn_lightning as tnl
-from tests.loading.streams import Buffered, Continuing, Restarting, Sized, own_generator
+from tests.loading.streams import Buffered, Continuing, Forgetful, Restarting, Sized, own_generator
 from tests.loading.support import Noting, SaveEachBatch, Validating, engine, flat, numbers, sample
 from tests.support import trainer, weights
 from tn_lightning._internal.checksum import checksum
@@ -84,6 +84,29 @@ def test_a_stream_with_a_state_is_not_walked_to_its_position(stream, module):
     fit.fit(module(), tnl.DataModule(stream(90), batch_size=4))
     trainer().fit(module(), tnl.DataModule(given := stream(90), batch_size=4), ckpt_path="20.ckpt")
     assert 10 <= given.reads <= 14, "the rest, and the batch that Lightning fetches before an engine seeks"
+
+
+@pytest.mark.parametrize("module", [engine, Noting])
+def test_a_stream_whose_state_leaves_out_its_buffer_loses_no_sample(module):
+    def run(path=None):
+        fit = trainer(max_epochs=2, callbacks=[SaveEachBatch()])
+        fit.fit(built := module(), tnl.DataModule(Forgetful(22), batch_size=4), ckpt_path=path)
+        return built.seen
+
+    whole = run()
+    assert [sorted(each) for each in epochs(whole, 6)] == [list(range(22))] * 2
+    for done in (1, 3, 4, 5, 8):
+        assert run(f"{done}.ckpt") == whole[done:], done
+
+
+def test_a_stream_with_a_state_and_noise_of_its_own_resumes_by_that_state():
+    class Noisy(Restarting):
+        def __iter__(self):
+            return (each | {"noise": random.SystemRandom().random()} for each in super().__iter__())
+
+    trainer(callbacks=[SaveEachBatch()]).fit(whole := engine(), tnl.DataModule(Noisy(20), batch_size=4))
+    trainer().fit(rest := engine(), tnl.DataModule(Noisy(20), batch_size=4), ckpt_path="2.ckpt")
+    assert rest.seen == whole.seen[2:]
 
 
 @pytest.mark.parametrize("module", [engine, Noting])

@@ -94,7 +94,7 @@ class Scorer:
         return ignore_index(self.criterion, output, target) if hidden is None else hidden
 
     def weight(self, output: Any, target: Any) -> Weight:
-        """Return what the criterion says its mean is over: rows, less ignored targets, times class weights."""
+        """Return what the mean is over as stated: rows, less ignored targets, times class weights."""
         ignored = ignore_index(self.criterion, output, target)
         return count_rows(target) if ignored is None else _count(target, ignored, self._classes)
 
@@ -131,7 +131,7 @@ def _count(target: Tensor, ignored: int, classes: Tensor | None) -> Weight:
 
 
 class _Watch(TorchFunctionMode):
-    """Refuses to broadcast two shapes, and lists the target, `ignore_index` and weights of mean class losses."""
+    """Refuses to broadcast two shapes, and notes the target and settings of each mean cross-entropy."""
 
     def __init__(self, output: torch.Size | None, target: torch.Size) -> None:
         super().__init__()

@@ -45,12 +45,10 @@ class PositionLoss:
         restore_generators = rng.save_point()
         for number in np.unique(self._ranges):
             rows = torch.from_numpy(np.flatnonzero(self._ranges == number))
-            own_output, own_target = map_tensors(partial(take_rows, rows=rows), (output, target))
-            loss = self._scorer(own_output, own_target)
+            own = map_tensors(partial(take_rows, rows=rows), (output, target))
+            loss = self._scorer(*own)
             loss = loss if isinstance(loss, Loss) else Loss(loss)
-            weight = (
-                self._scorer.weight(own_output, own_target) if loss.weight is None else as_number(loss.weight)
-            )
+            weight = self._scorer.weight(*own) if loss.weight is None else as_number(loss.weight)
             self._totals.add(Entry(str(2**number), as_number(loss.value), weight, 0))
         restore_generators()
 

@@ -35,6 +35,10 @@ class Cursor:
         self._items: Iterator[Any] | None = None
         self._token, self._seed = object(), epoch.order_seed()
 
+    def move_to(self, snapshot: Snapshot) -> None:
+        """Go on from another snapshot of a stream that has a state."""
+        self.snapshot, self._token = snapshot, object()
+
     def take(self, count: int) -> list[Any]:
         """Return the items of the next step, which are fewer at the end."""
         (state, step, checksum, ended), taken = self.snapshot, []

@@ -1,6 +1,6 @@
 """The loader of an iterator or DataLoader, which cannot be indexed."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 from ..._internal.checksum import checksum
@@ -60,13 +60,12 @@ class IterableLoader(EpochLoader):
             source.longest = max(all_gather(stream.size() or 0, world))
 
     def batches(self, epoch: Epoch, start: int, main: bool) -> Batches:
-        source, stream, readers = self.source, self.source.stream, self._readers
+        source, stream = self.source, self.source.stream
         if not epoch.redraw:  # Evaluation and `overfit_batches` repeat the first pass.
             epoch = epoch._replace(number=0)
         first = Snapshot(source.state_at_start(epoch.number) if epoch.redraw else stream.initial_state)
-        # A stream with a state jumps to the wanted snapshot. Any other is read up to it, and compared.
-        wanted = source.snapshots.get(start) if start else first
-        cursor = Cursor(stream, epoch, wanted if wanted and stream.stateful else first)
+        wanted, following = map(source.snapshots.get, (start, start + 1)) if start else (first, None)
+        cursor = Cursor(stream, epoch, first)
         if main:
             source.start, source.snapshots = (epoch.number, first.state), {start: wanted or first}
         # A user's pass may run on one process alone, which must not wait for the others.
@@ -75,13 +74,8 @@ class IterableLoader(EpochLoader):
         )
         if together:
             source.first_filler = None
-        while True:
-            step = cursor.snapshot.step
-            own, spare = self._step(cursor, readers, epoch.shard.world if together else 1)
-            if step < start:
-                if wanted and step + 1 == start:
-                    self._check_repeated(wanted, cursor.snapshot)
-                continue
+        peers = epoch.shard.world if together else 1
+        for step, own, spare in self._steps_from(start, cursor, wanted, following, peers):
             if main:  # The step that finds the end is no batch, but may change the state.
                 snapshot = cursor.snapshot if own or spare else cursor.snapshot._replace(step=step)
                 source.snapshots[snapshot.step] = snapshot
@@ -91,6 +85,49 @@ class IterableLoader(EpochLoader):
             if not own and source.first_filler is None:
                 source.first_filler = step
             yield self.pinned(self._collate(own or spare, epoch, step))
+
+    def _steps_from(
+        self, start: int, cursor: Cursor, wanted: Snapshot | None, following: Snapshot | None, peers: int
+    ) -> Iterator[tuple[int, list[Any], list[Any]]]:
+        """Yield the number of each step from `start` on, and what `_step` returns.
+
+        A stream with a state jumps there. Any other is read up to it, and so is one whose state turns out to
+        leave something out, as Hugging Face's does its shuffle buffer.
+
+        Args:
+            start: The first step.
+            cursor: At the epoch's start.
+            wanted: Where the saved run stood at `start`.
+            following: Where it stood a step later, if it had read that far.
+            peers: The processes that take part.
+        """
+        first, readers, stream = cursor.snapshot, self._readers, cursor.stream
+
+        def all_agree(verdict: bool) -> bool:
+            return all(all_gather(verdict, peers))
+
+        def walk() -> bool:
+            while cursor.snapshot.step < start:
+                self._step(cursor, readers, peers)
+            return wanted is None or wanted.checksum == cursor.snapshot.checksum
+
+        if start and wanted and stream.stateful:
+            cursor.move_to(wanted)
+            taken = self._step(cursor, readers, peers)
+            if all_agree(following is None or following.checksum == cursor.snapshot.checksum):
+                yield start, *taken
+            else:
+                cursor.move_to(first)
+                if not all_agree(walk()):  # Its samples are random, so the difference meant nothing.
+                    cursor.move_to(wanted)
+        elif start and not walk() and not stream.has_known_order:
+            raise ValueError(
+                f"DataModule: cannot resume inside an epoch, since the first {start} batches of `train` "
+                "are not those that were trained on. Let it draw from the global generators only, or give it "
+                f"`state_dict` and `load_state_dict`; or resume from an epoch's end, or {FROM_THE_WEIGHTS}."
+            )
+        while True:
+            yield cursor.snapshot.step, *self._step(cursor, readers, peers)
 
     def _is_held_by_trainer(self) -> bool:
         if (trainer := self.running_trainer) is None:
@@ -105,8 +142,7 @@ class IterableLoader(EpochLoader):
         taken = cursor.take(0 if dispatched and shard.rank else count)
         if dispatched:
             taken = all_gather(taken, peers)[0]
-        skips_on_resume = self.training and not (stream.stateful or stream.has_known_order)
-        checked = shard.world > 1 or skips_on_resume
+        checked = shard.world > 1 or (self.training and (stream.stateful or not stream.has_known_order))
         sums = [checksum(item, self.batching.size is None) for item in taken] if checked else []
         cursor.snapshot = cursor.snapshot._replace(checksum=cursor.snapshot.checksum + sum(sums))
         if self.batching.drop_last and len(taken) < count:
@@ -139,14 +175,6 @@ class IterableLoader(EpochLoader):
         with seeded(derive_seed(epoch.seed, epoch.number, "collate", step, epoch.shard.rank)):
             return self.batching.collate_fn(items)
 
-    def _check_repeated(self, then: Snapshot, now: Snapshot) -> None:
-        if then.checksum != now.checksum and not self.source.stream.has_known_order:
-            raise ValueError(
-                f"DataModule: cannot resume inside an epoch, since the first {then.step} batches of `train` "
-                "are not those that were trained on. Let it draw from the global generators only, or give it "
-                f"`state_dict` and `load_state_dict`; or resume from an epoch's end, or {FROM_THE_WEIGHTS}."
-            )
-
     def bookmarks(self, epoch: int, batch: int) -> list[Bookmark]:
         return all_gather(self.bookmark(epoch, batch), self.shard.world)
 
@@ -155,14 +183,16 @@ class IterableLoader(EpochLoader):
         if source.start is None:
             return super().bookmark(epoch, batch)
         start = source.state_at_start(epoch if self.epoch(epoch).redraw else 0)
-        snapshot = source.snapshots.get(batch) if batch else None
-        stream = {"layout": self.layout(), "start": start, "mark": snapshot and snapshot._asdict()}
+        stream = {"layout": self.layout(), "start": start}
+        for name, step in {"mark": batch, "following": batch + 1}.items():
+            snapshot = source.snapshots.get(step) if batch else None
+            stream[name] = snapshot and snapshot._asdict()
         return {**super().bookmark(epoch, batch), "stream": pack_state(stream)}
 
     def go_to(self, epoch: int, batch: int, bookmarks: Sequence[Bookmark]) -> None:
         super().go_to(epoch, batch, bookmarks)
         source, sharded = self.source, self._readers < self.shard.world
-        start, snapshot = source.stream.initial_state, None
+        start, snapshot, following = source.stream.initial_state, None, None
         if saved := bookmarks and bookmarks[self.shard.rank % len(bookmarks) if sharded else 0].get("stream"):
             saved, layout = unpack_state(saved), self.layout()
             if source.stream.stateful and saved["layout"]["shards"] != layout["shards"]:
@@ -172,10 +202,14 @@ class IterableLoader(EpochLoader):
                 )
             if saved["layout"].get("data size") == layout.get("data size"):  # Other data starts afresh.
                 start, snapshot = saved["start"], saved["mark"] and Snapshot(**saved["mark"])
+                following = Snapshot(**saved["following"]) if batch and saved.get("following") else None
         if snapshot and not batch:  # The saved epoch has ended there, and the next one starts from it.
             start, snapshot = snapshot.state, None
         snapshot = snapshot or Snapshot(start)
-        source.start, source.snapshots = (epoch, start), {snapshot.step: snapshot}
+        source.start, source.snapshots = (
+            (epoch, start),
+            {each.step: each for each in (snapshot, following) if each},
+        )
 
 
 class SizedIterableLoader(IterableLoader):
