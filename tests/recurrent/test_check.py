@@ -202,3 +202,16 @@ def test_the_check_takes_under_a_second():
     start = time.thread_time()
     check(lambda: tnl.LSTM(D, 256, 2, backend="torch"), longest=10**6)
     assert time.thread_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "steps", "cure"),
+    [
+        (nn.Linear(1, 2), torch.rand(9, 1).double(), r"\(1,\) in torch.float64.*astype"),
+        (nn.Linear(1, 2), torch.rand(9), r"single numbers is \(T, 1\)"),
+        (nn.GRUCell(1, 2), torch.rand(9, 1), "A cell runs one step"),
+    ],
+)
+def test_a_layer_s_own_error_gets_the_input_and_the_usual_cure(layer, steps, cure):
+    with pytest.raises((RuntimeError, ValueError), match=cure):
+        tnl.Streams(tnl.Recurrent(layer, tnl.GRU(2, 2))).feed({"a": steps})

@@ -130,7 +130,7 @@ def test_a_stack_of_every_kind_of_layer_and_state_takes_any_steps_and_lanes(name
     found = process()
     tnl.export(network, EXAMPLE[:1, :1], name)
     assert process() == found
-    assert capfd.readouterr() == ("", "")
+    assert re.fullmatch("(Compiling the fused .*\n)?", "".join(capfd.readouterr()))
     assert [each for each in caplog.records if each.levelno > logging.DEBUG] == []
     assert [each.name for each in tmp_path.iterdir()] == [name]
     assert_close(network.state_dict(), before.state_dict(), rtol=0, atol=0)
@@ -304,3 +304,15 @@ def test_the_manual_serves_in_a_process_without_torch():
     subprocess.run([sys.executable, "-c", before + serving + after], check=True)
     input = torch.tensor(np.random.RandomState(0).rand(10, 4, 3), dtype=torch.float32)
     assert_close(torch.tensor(np.load("output.npy")), names["network"](input)[0][-1:])
+
+
+def test_the_program_s_own_log_and_output_go_on_during_an_export(caplog, capsys):
+    plain = nn.GRU(D, D)
+
+    class Talking(nn.GRU):
+        def __deepcopy__(self, memo):
+            logging.getLogger("server").warning("still here"), print("still here")
+            return copy.deepcopy(plain)
+
+    tnl.export(Talking(D, D), EXAMPLE, "model.pt2", check=False)
+    assert "still here" in caplog.text and "still here" in capsys.readouterr().out

@@ -61,10 +61,7 @@ class Trial:
                 try:
                     output, state = self.network.run(input, state, resets, valids)
                 except Exception as error:
-                    error.add_note(
-                        "Raised in a trial of the network, which must take any number of steps and lanes. "
-                        + self.network.time_major_hint()
-                    )
+                    error.add_note(self._failure_note())
                     raise
                 if self.network.strict:
                     self.network.layout.flatten(state)  # Refuses tensors that come and go.
@@ -93,6 +90,19 @@ class Trial:
                 if (_gaps(a, b).amax(0) > self.eps**0.5 * spread + self.eps**0.75 * size + 5 * slack).any():
                     return True
         return False
+
+    def _failure_note(self) -> str:
+        fields, modules = tensors(self.values), list(self.network.module.modules())
+        steps = " and ".join(f"{tuple(each.shape[1:])} in {each.dtype}" for each in fields)
+        note = f"Raised in a trial of the network on steps of shape {steps}."
+        weights = {each.dtype for each in self.network.module.parameters()}
+        if weights == {torch.float32} and any(each.dtype == torch.float64 for each in fields):
+            return f"{note} Its weights are float32, so convert the data, as with `.astype('float32')`."
+        if len(fields) == 1 and fields[0].ndim == 1 and fields[0].is_floating_point():
+            note += " Layers need an axis of features: a series of single numbers is (T, 1)."
+        if any(isinstance(each, nn.RNNCellBase) for each in modules):
+            note += " A cell runs one step; use tnl.LSTM or tnl.GRU, or loop over the steps."
+        return f"{note} It must take any number of steps and lanes. {self.network.time_major_hint()}"
 
     def _timed(self, output: Nest, grid: torch.Size) -> Outputs:
         timed = [each for each in tensors(output) if each.ndim]

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, get_args
 
+import torch
 from torch import Tensor, nn
 
+from ..._internal.isolated_eval import isolated_eval
 from ...recurrent.layers import GRU, LSTM, MinGRU, Recurrent
 
 Cell = Literal["lstm", "gru", "min-gru"]
@@ -62,6 +64,15 @@ class LanguageModel(nn.Module):
         """Return scores (T, B, symbols) for symbols (T, B), and the state after them."""
         hidden, state = getattr(self, _attribute(self.cell))(self.embed(input), state, reset=reset)
         return self.head(self.dropout(hidden)), state
+
+
+def training_backend(network: nn.Module, chunk: int, lanes: int) -> str | None:
+    """Return the backend of a network's `lstm` on a full chunk; its latest call may have been narrow."""
+    if not isinstance(lstm := getattr(network, "lstm", None), LSTM):
+        return None
+    with isolated_eval(network), torch.enable_grad():
+        lstm(lstm.weight_ih_l0.new_zeros(chunk, lanes, lstm.input_size))
+    return lstm.last_backend
 
 
 def _attribute(cell: Cell) -> str:

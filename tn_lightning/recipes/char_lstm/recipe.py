@@ -37,8 +37,11 @@ class CharLSTM(Recipe):
         return planned
 
     def report(self, engine: Any, data: Any) -> str:
-        """Name the LSTM backend that ran, and add a sample."""
-        lstm: Any = getattr(engine.network, "lstm", None)
-        backend = f"LSTM backend: {lstm.last_backend}\n" if hasattr(lstm, "last_backend") else ""
-        sample = f"Sample:\n{data.sample_text(engine.network)}" if hasattr(data, "sample_text") else ""
-        return backend + sample
+        """Name the LSTM backend that training has used, and add a sample."""
+        if not hasattr(data, "sample_text"):
+            return ""
+        from .network import training_backend
+
+        with engine.trainer.precision_plugin.forward_context():
+            backend = training_backend(engine.network, data.chunk, data.lanes)
+        return f"LSTM backend: {backend}\n" * bool(backend) + f"Sample:\n{data.sample_text(engine.network)}"

@@ -6,7 +6,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -29,6 +29,7 @@ from .reference import Reference
 
 _CHUNKS = (2, 1, 5, 3)
 _LARGEST_TRIAL = 4096
+_EXPORTERS = ("torch", "onnx_ir", "onnxscript")
 
 
 class Format(Protocol):
@@ -147,14 +148,9 @@ def _as_input(example: Nest) -> Nest:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hold back the exporters' remarks. Most are about torch's own code, or about a try that is given up."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
-        ):
-            yield
-    finally:
-        logging.disable(before)
+    theirs = [name for name in logging.root.manager.loggerDict if name.partition(".")[0] in _EXPORTERS]
+    with ExitStack() as undo, warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        for logger in map(logging.getLogger, {*_EXPORTERS, *theirs}):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
