@@ -22,7 +22,7 @@ from tests.recurrent.zoo import (
     same_padded,
 )
 from tests.support import trainer, weights
-from tn_lightning.recurrent.check import Usage, check_network
+from tn_lightning.recurrent.stateful.check import Usage, check_network
 
 PRECISIONS = ["float32", "float64", "bfloat16", "autocast"]
 SEEDS = range(3)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tn_lightning.recurrent.schedule import Schedule
+from tn_lightning.recurrent.loading.schedule import Schedule
 
 lengths_lists = st.lists(st.integers(0, 40), min_size=1, max_size=40).filter(any)
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from .._internal.isolated_eval import scratch_buffers
 from .._internal.tree import map_tensors, replace_tensors, tensors
-from .lanes import Nest, SavedLanes, copied, redeal
-from .network import Forward, StatefulNetwork, steps_of
-from .replay import Replay
+from .cuda_graph.replay import Replay
+from .stateful.lanes import Nest, SavedLanes, copied, redeal
+from .stateful.network import Forward, StatefulNetwork, steps_of
 
 Boundary = Literal["detach", "reset"]
 

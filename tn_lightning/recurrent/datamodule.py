@@ -7,10 +7,10 @@ from ..data.indices import check_count
 from ..data.loading.module import EpochDataModule
 from ..engine import Engine
 from .carry import Carry
-from .lane_sampler import Settings
-from .loader import ChunkLoader
-from .network import takes_reset
-from .source import SequenceSource
+from .loading.lane_sampler import Settings
+from .loading.loader import ChunkLoader
+from .loading.source import SequenceSource
+from .stateful.network import takes_reset
 
 
 class SequenceDataModule(EpochDataModule):

@@ -17,12 +17,12 @@ from ..engine.optim import OptimizerFactory, SchedulerFactory
 from ..engine.schedulers import Interval
 from ..engine.stage import Stage
 from .carry import Boundary, Carry
-from .check import Usage, check_network
 from .chunk import Chunk
-from .lanes import Nest
 from .position_loss import take_rows
 from .stage import RecurrentStage
 from .state import RecurrentState
+from .stateful.check import Usage, check_network
+from .stateful.lanes import Nest
 
 
 class TBPTTEngine(OptimEngine):

@@ -13,7 +13,7 @@ from .._internal.tree import map_tensors, tensors
 from ..engine.criteria import Scorer
 from ..engine.loss import Loss, as_number
 from ..engine.loss_totals import Entry, LossTotals, means
-from .lanes import Nest
+from .stateful.lanes import Nest
 
 
 class PositionLoss:

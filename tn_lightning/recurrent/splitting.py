@@ -13,7 +13,7 @@ from .._internal.splits import Fingerprint
 from .._internal.tree import map_tensors, tensors
 from ..data.loading.source import fingerprints_behind
 from .chunk import Chunk
-from .sequence import FIELDS, NO_PLACE_FOR_IT
+from .loading.sequence import FIELDS, NO_PLACE_FOR_IT
 
 
 class SplitInTime:

@@ -10,11 +10,11 @@ from .._internal.tree import replace_tensors, tensors
 from ..engine.stage import Stage
 from ..engine.tensorboard import Board
 from .carry import Memory, SavedMemory
-from .lanes import Nest, SavedLanes
-from .loader import ChunkLoader
-from .picture import schedule_picture
+from .loading.loader import ChunkLoader
+from .loading.picture import schedule_picture
 from .position_loss import PositionLoss, curve_figure
 from .state import RecurrentState
+from .stateful.lanes import Nest, SavedLanes
 
 
 @runtime_checkable

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..engine import State
 from .carry import Carry, Memory
-from .lanes import Nest
 from .position_loss import PositionLoss
+from .stateful.lanes import Nest
 
 
 @dataclass(eq=False, repr=False)

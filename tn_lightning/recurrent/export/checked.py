@@ -19,9 +19,9 @@ from ..._internal.files import sync_file
 from ..._internal.rng import seeded
 from ..._internal.tree import map_leaves, map_tensors, tensors
 from ...engine import Engine
-from ..check import Usage, check_network
-from ..lanes import Nest
-from ..trial import varied_values
+from ..stateful.check import Usage, check_network
+from ..stateful.lanes import Nest
+from ..stateful.trial import varied_values
 from . import program_file
 from .graph import LANES, Graph, Run, copy_for_inference
 from .program_file import Bounds

@@ -14,9 +14,9 @@ from torch.export import Dim
 
 from ..._internal.isolated_eval import isolated_eval
 from ..._internal.tree import leaves, map_tensors, replace_tensors, tensors
-from ..lanes import Nest
 from ..layers import GRU, LSTM
-from ..network import StatefulNetwork
+from ..stateful.lanes import Nest
+from ..stateful.network import StatefulNetwork
 
 STEPS, LANES = "steps", "lanes"
 

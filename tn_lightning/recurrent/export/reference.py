@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ..._internal.isolated_eval import isolated_eval
 from ..._internal.tree import tensors
-from ..lanes import Nest
-from ..network import Forward, StatefulNetwork
-from ..trial import Outputs, Trial, largest_gaps
+from ..stateful.lanes import Nest
+from ..stateful.network import Forward, StatefulNetwork
+from ..stateful.trial import Outputs, Trial, largest_gaps
 from .graph import LANES, Port, Run, as_real, copy_for_inference
 
 

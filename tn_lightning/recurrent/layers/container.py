@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from ..._internal.compiled import uncompiled
 from ..._internal.signatures import signature
 from ..._internal.tree import map_tensors, replace_tensors, tensors
-from ..lanes import Nest
-from ..network import StatefulNetwork, steps_of
+from ..stateful.lanes import Nest
+from ..stateful.network import StatefulNetwork, steps_of
 from . import modes
 from .gather import moved
 from .masks import check_reset

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..._internal.arrays import raw_bytes
 from ..._internal.tree import tensors
-from ..lanes import LaneLayout, Nest, copied, name_of
+from ..stateful.lanes import LaneLayout, Nest, copied, name_of
 from .store import Batch, StateStore
 
 FORMAT = 1

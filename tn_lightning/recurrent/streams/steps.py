@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._internal.arrays import as_tensor
 from ..._internal.tree import Children, children, leaves, map_leaves, replace_tensors, tensors
-from ..lanes import Nest, Path
+from ..stateful.lanes import Nest, Path
 
 Key = TypeVar("Key", bound=Hashable)
 

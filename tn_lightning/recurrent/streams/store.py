@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..lanes import LaneLayout, Nest
+from ..stateful.lanes import LaneLayout, Nest
 
 
 class Batch(NamedTuple):

@@ -12,10 +12,10 @@ from ..._internal.isolated_eval import eval_mode, isolated_eval
 from ..._internal.tree import map_tensors, tensors
 from ...data.indices import check_count
 from ...engine import Engine
-from ..check import Usage, check_network
-from ..lanes import LaneLayout, Nest, copied
 from ..layers import GRU, LSTM
-from ..network import StatefulNetwork, steps_of
+from ..stateful.check import Usage, check_network
+from ..stateful.lanes import LaneLayout, Nest, copied
+from ..stateful.network import StatefulNetwork, steps_of
 from . import saving
 from .steps import Key, as_lane, as_steps, from_lanes, joined, to_lanes
 from .store import Batch, StateStore

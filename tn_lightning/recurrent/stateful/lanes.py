@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from .._internal.tree import leaves, map_tensors, replace_tensors
+from ..._internal.tree import leaves, map_tensors, replace_tensors
 
 Nest = Any
 """A tensor, None, or tuples, lists, mappings and dataclasses of them."""

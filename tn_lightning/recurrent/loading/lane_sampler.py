@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._internal.rng import derive_seed
-from ..data.loading.epoch import Epoch
+from ..._internal.rng import derive_seed
+from ...data.loading.epoch import Epoch
 from .schedule import Lane, Schedule
 from .sequence import Load, Sequence
 from .source import Draw, SequenceSource

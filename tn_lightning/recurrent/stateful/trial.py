@@ -8,8 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from .._internal.rng import seeded
-from .._internal.tree import map_tensors, replace_tensors, tensors
+from ..._internal.rng import seeded
+from ..._internal.tree import map_tensors, replace_tensors, tensors
 from .lanes import Nest
 from .network import StatefulNetwork, steps_of
 

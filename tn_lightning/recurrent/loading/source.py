@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from .._internal.pickling import ByValue
-from ..data.dataset import as_dataset
-from ..data.loading.epoch import Epoch
-from ..data.loading.source import Source
-from ..data.loading.workers import prefetch
-from ..data.reader import EpochReader, drawable
+from ..._internal.pickling import ByValue
+from ...data.dataset import as_dataset
+from ...data.loading.epoch import Epoch
+from ...data.loading.source import Source
+from ...data.loading.workers import prefetch
+from ...data.reader import EpochReader, drawable
 from .sequence import Sequence, measure
 
 _SCANNED_TOGETHER = 32  # They are in memory at once, as are the sequences of so many lanes.

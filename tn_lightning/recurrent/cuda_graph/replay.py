@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from .._internal import rng
-from .._internal.tree import map_tensors, replace_tensors, tensors
-from .cuda_graph import Recording
-from .lanes import Nest
+from ..._internal import rng
+from ..._internal.tree import map_tensors, replace_tensors, tensors
+from ..stateful.lanes import Nest
+from .recording import Recording
 
 _CURE = "leave out cuda_graph=True"
 

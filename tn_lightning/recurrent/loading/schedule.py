@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..data.indices import stable_generator
+from ...data.indices import stable_generator
 from . import packing
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from .._internal.isolated_eval import isolated_eval
-from .._internal.tree import tensors
+from ..._internal.isolated_eval import isolated_eval
+from ..._internal.tree import tensors
 from .lanes import Nest
 from .network import StatefulNetwork, steps_of
 from .trial import IDLE, Outputs, Trial, awakened, largest_gaps, varied_values

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .chunk import Chunk
+from ..chunk import Chunk
 from .schedule import Lane, ranges
 from .sequence import Form, Load, Path, Sequence
 

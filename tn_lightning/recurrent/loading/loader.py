@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.loading.epoch import Batches, Epoch
-from ..data.loading.loader import EpochLoader, Owner
-from ..data.loading.workers import Workers
-from .chunk import Chunk
+from ...data.loading.epoch import Batches, Epoch
+from ...data.loading.loader import EpochLoader, Owner
+from ...data.loading.workers import Workers
+from ..chunk import Chunk
 from .cutter import Arrays, Cutter, as_chunk, idle, interleave
 from .lane_sampler import LaneSampler, Settings
 from .schedule import Lane

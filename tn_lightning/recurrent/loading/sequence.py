@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import MaskedError, as_array
-from ..data.sources.table import is_frame
+from ..._internal.arrays import MaskedError, as_array
+from ...data.sources.table import is_frame
 
 Path = tuple[str, ...]
 """Where a field stands in a chunk, as ("target",) or ("input", "words")."""

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._internal.compiled import uncompiled
-from .._internal.distributed import world_size
-from .._internal.isolated_eval import eval_mode, isolated_eval
-from .._internal.signatures import signature
-from .._internal.tree import map_tensors, replace_tensors, tensors
+from ..._internal.compiled import uncompiled
+from ..._internal.distributed import world_size
+from ..._internal.isolated_eval import eval_mode, isolated_eval
+from ..._internal.signatures import signature
+from ..._internal.tree import map_tensors, replace_tensors, tensors
 from .lanes import LaneLayout, Nest, copied, refuse_other_leaves
 
 Forward = Callable[..., Any]

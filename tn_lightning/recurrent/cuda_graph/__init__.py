@@ -1,0 +1,1 @@
+"""Replaying a network's passes from CUDA graphs."""
