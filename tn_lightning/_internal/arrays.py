@@ -62,6 +62,11 @@ def as_tensor(values: Any) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return a tensor on a device. A copy to CUDA is not waited for; elsewhere that is not safe."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def raw_bytes(tensor: Tensor) -> np.ndarray:
     """Return a tensor's elements, in order, as an array of bytes."""
     if not tensor.is_floating_point() or tensor.dtype in _NUMPY_FLOATS:

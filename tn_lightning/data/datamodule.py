@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._internal.pickling import ByValue
+from .behind import is_stream
 from .indices import check_count
 from .loading.batches import Batching, BatchLoader, Samples
 from .loading.cursor import StreamSource
@@ -13,7 +14,7 @@ from .loading.iterable import IterableLoader, SizedIterableLoader
 from .loading.iterator import DatasetIterator
 from .loading.loader import EpochLoader
 from .loading.module import STAGES, EpochDataModule
-from .loading.source import Source, is_stream
+from .loading.source import Source
 from .loading.stream import Stream
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._internal.arrays import ARRAYS, as_tensor
+from .._internal.arrays import ARRAYS, as_tensor, moved
 from .._internal.tree import Children, leaves, map_leaves, rebuild
 
 _STARTS_FIELDS = (*ARRAYS, tuple, Mapping)
@@ -77,9 +77,7 @@ def take(field: Any, indices: np.ndarray) -> Any:
     if signed := _SIGNED.get(field.dtype):
         return take(field.view(signed), indices).view(field.dtype)
     index = as_tensor(indices)
-    return field.index_select(
-        0, index if field.is_cpu else index.to(field.device, non_blocking=field.is_cuda)
-    )
+    return field.index_select(0, index if field.is_cpu else moved(index, field.device))
 
 
 def rows(batch: Any, count: int, path: tuple = ()) -> list[Any]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from .._internal.arrays import moved
 from .._internal.tree import tensors
 from .loss import IGNORED, Criterion, Loss, ModelLoss, Weight
 from .samples import count_rows
@@ -124,7 +125,7 @@ def _count(target: Tensor, ignored: int, classes: Tensor | None) -> Weight:
         if target.is_cpu:
             return int(np.count_nonzero(target.numpy() != ignored))
         return (target != ignored).count_nonzero()
-    weights = classes.detach().to(target.device, torch.float32, non_blocking=target.is_cuda)
+    weights = moved(classes.detach().float(), target.device)
     # A target outside the classes is left for the criterion to report.
     weight = (weights[target.long().clamp(0, len(weights) - 1)] * (target != ignored)).sum()
     return weight.item() if weight.is_cpu else weight

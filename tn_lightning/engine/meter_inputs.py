@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from torchmetrics import Metric
 
+from .._internal.arrays import moved
 from .._internal.tree import map_tensors
 from ..meters import ClassErrorMeter, ConfusionMeter, PerplexityMeter
 from ..meters.report import assume_logits, reads
@@ -99,7 +100,7 @@ class MeterInputs:
                 output = output.movedim(self._class_axis(name, state, output, target), 1)
         if rows is None:
             return output, target
-        rows = rows.to(target.device, non_blocking=target.is_cuda)
+        rows = moved(rows, target.device)
         return output[rows], target[rows]
 
     def _class_axis(self, name: str, state: State, output: Tensor, target: Tensor) -> int:

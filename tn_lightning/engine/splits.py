@@ -1,13 +1,11 @@
 """Keeping a model from being scored on a part of another split than it was trained on."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any
 
-from torch.utils.data import Dataset, IterableDataset
-
 from .._internal.distributed import all_gather
-from .._internal.splits import Fingerprint, HasSplits, check_splits, of_same_source, record_splits
-from ..data import as_dataset
+from .._internal.splits import Fingerprint, check_splits, of_same_source, record_splits
+from ..data.behind import fingerprints_behind
 
 _KEY = "tn_lightning_splits"
 
@@ -55,15 +53,4 @@ class SplitRecord:
 
 
 def _fingerprints(loaders: Iterable[Any]) -> list[Fingerprint]:
-    found: list[Fingerprint] = []
-    for loader in loaders:
-        source = loader if isinstance(loader, HasSplits) else getattr(loader, "dataset", None)
-        if (
-            isinstance(source, Dataset)
-            and isinstance(source, Sized)
-            and not isinstance(source, IterableDataset)
-        ):
-            source = as_dataset(source)
-        if isinstance(source, HasSplits):
-            found += source.split_fingerprints()
-    return found
+    return [each for loader in loaders for each in fingerprints_behind(loader)]

@@ -1,11 +1,13 @@
 """One truncated split: a few steps of every lane."""
 
 from collections import UserDict
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._internal.arrays import moved
 from .._internal.tree import map_tensors
 
 _ON_THE_CPU = ("reset", "sequence_id")
@@ -50,11 +52,7 @@ class Chunk(UserDict[str, Any]):
 
     def to(self, device: torch.device | str) -> "Chunk":
         """Return the chunk with its input, target and mask on a device. A copy to a GPU is not waited for."""
-        non_blocking = torch.device(device).type == "cuda"
-
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, non_blocking=non_blocking)
-
+        move = partial(moved, device=torch.device(device))
         return Chunk(
             {key: value if key in _ON_THE_CPU else map_tensors(move, value) for key, value in self.items()}
         )

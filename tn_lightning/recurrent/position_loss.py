@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from .._internal import rng
+from .._internal.arrays import moved
 from .._internal.distributed import all_gather
 from .._internal.tree import map_tensors, tensors
 from ..engine.criteria import Scorer
@@ -63,7 +64,7 @@ def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
     """Return a tensor's rows at indices on the CPU, without waiting for a GPU. A single number stays."""
     if tensor.ndim == 0:
         return tensor
-    return tensor.index_select(0, rows.to(tensor.device, non_blocking=tensor.is_cuda))
+    return tensor.index_select(0, moved(rows, tensor.device))
 
 
 def curve_figure(curve: dict[int, float]) -> Figure:

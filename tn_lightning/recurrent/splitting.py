@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from .._internal.distributed import world_size
 from .._internal.splits import Fingerprint
 from .._internal.tree import map_tensors, tensors
-from ..data.loading.source import fingerprints_behind
+from ..data.behind import fingerprints_behind
 from .chunk import Chunk
 from .loading.sequence import FIELDS, NO_PLACE_FOR_IT
 

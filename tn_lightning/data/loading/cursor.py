@@ -5,9 +5,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..._internal.rng import derive_seed, seeded
+from ..behind import dataset_behind
 from .epoch import Epoch
 from .sharing import Sharing
-from .source import Source, dataset_behind
+from .source import Source
 from .stream import Stream
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..._internal.arrays import moved
 from ..._internal.compiled import uncompiled
 from ..._internal.signatures import signature
 from ..._internal.tree import map_tensors, replace_tensors, tensors
 from ..stateful.lanes import Nest
 from ..stateful.network import StatefulNetwork, steps_of
 from . import modes
-from .gather import moved
 from .masks import check_reset
 
 Result = tuple[Nest, Nest]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .gather import moved
+from ..._internal.arrays import moved
 from .masks import check_reset
 
 

@@ -4,10 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
-def moved(mask: Tensor, device: torch.device) -> Tensor:
-    """Return a mask on the device. Only a copy to the host has to be waited for."""
-    return mask.to(device, non_blocking=device.type == "cuda")
+from ..._internal.arrays import moved
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:

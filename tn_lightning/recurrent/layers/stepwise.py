@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._internal.arrays import moved
 from .calls import LSTMCall, RNNCall, RNNWeights
-from .gather import moved, send
+from .gather import send
 
 Step = Callable[[list[Tensor], dict[str, Tensor]], list[Tensor]]
 """Returns the next state, whose first tensor is the output, from a state and one step of each sequence."""

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
+from ..._internal.arrays import moved
 from ..._internal.tree import leaves, map_tensors, replace_tensors
 
 Nest = Any
@@ -69,7 +70,7 @@ class LaneLayout:
             )
 
         def cleared(path: Path, tensor: Tensor) -> Tensor:
-            where = lanes.to(tensor.device, non_blocking=tensor.is_cuda)
+            where = moved(lanes, tensor.device)
             where = where.view(-1, *[1] * (tensor.ndim - 1 - self.axes[path]))
             if path not in initial or not initial[path].numel():
                 return tensor.masked_fill(where, 0)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..._internal.arrays import moved
 from ..._internal.compiled import uncompiled
 from ..._internal.distributed import world_size
 from ..._internal.isolated_eval import eval_mode, isolated_eval
@@ -96,7 +97,7 @@ class StatefulNetwork:
         if self.takes_valid:
             first = tensors(input)[0]
             valid = torch.ones_like(reset) if valid is None else valid
-            masks["valid"] = valid.to(first.device, non_blocking=first.is_cuda)
+            masks["valid"] = moved(valid, first.device)
         forward = self.network if via is None else via
         if self.module.training and reset.numel() == 1:
             with ExitStack() as stack:  # One position has no statistics of its own.
