@@ -71,7 +71,7 @@ def training_backend(network: nn.Module, chunk: int, lanes: int) -> str | None:
     if not isinstance(lstm := getattr(network, "lstm", None), LSTM):
         return None
     with isolated_eval(network), torch.enable_grad():
-        lstm(lstm.weight_ih_l0.new_zeros(chunk, lanes, lstm.input_size))
+        lstm(next(lstm.parameters()).new_zeros(chunk, lanes, lstm.input_size))
     return lstm.last_backend
 
 
