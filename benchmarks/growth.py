@@ -24,6 +24,7 @@ from benchmarks.harness import duration, machine, race, table, trainer
 
 Work = Callable[[], object]
 WIDTH = 48
+CELLS = "lstm", "gru", "min-gru"
 LAYERS: dict[str, Callable[[], nn.Module]] = {
     "`LSTM`": lambda: tnl.LSTM(WIDTH, WIDTH),
     "`GRU`": lambda: tnl.GRU(WIDTH, WIDTH),
@@ -96,7 +97,8 @@ class Stream(torch.utils.data.IterableDataset):
         self.rows, self.position = torch.rand(count, 8), 0
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        for self.position in range(self.position + 1, len(self.rows) + 1):
+        while self.position < len(self.rows):
+            self.position += 1
             yield self.rows[self.position - 1]
 
     def state_dict(self) -> dict[str, int]:
@@ -190,10 +192,7 @@ IN_PYTHON: list[Row] = [
     ("`Forecaster`, with a covariate: series of a year", 30, forecaster),
 ]
 COMMANDS: list[Row] = [
-    *(
-        (f"`run char-lstm`, 100 steps of {c}: MB", 1, partial(char_lstm, c))
-        for c in ("lstm", "gru", "min-gru")
-    ),
+    *((f"`run char-lstm`, 100 steps of {c}: MB", 1, partial(char_lstm, c)) for c in CELLS),
     ("`run RUN --resume`, finished: MB", 1, lambda size: command("run", trained("lstm", size), "--resume")),
     ("`test RUN`: MB", 1, lambda size: command("test", trained("lstm", size))),
     ("`predict RUN`: MB", 1, lambda size: command("predict", trained("lstm", size))),

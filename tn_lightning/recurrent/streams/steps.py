@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..._internal.arrays import as_tensor
-from ..._internal.tree import Children, children, leaves, map_leaves, replace_tensors, tensors
+from ..._internal.arrays import as_tensor, moved
+from ..._internal.tree import Children, children, leaves, map_leaves, map_tensors, replace_tensors, tensors
 from ..stateful.lanes import Nest, Path
 
 Key = TypeVar("Key", bound=Hashable)
@@ -88,6 +88,16 @@ def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:
     nothing = [torch.tensor(torch.nan)] * lanes  # An auxiliary loss belongs to no one stream.
     fields = [from_lanes(each, lanes) if each.ndim else nothing for each in tensors(output)]
     return [replace_tensors(output, own) for own in zip(*fields, strict=True)]
+
+
+def lanes_at(nest: Nest, lanes: Tensor) -> Nest:
+    """Return a copy of some lanes of time-major tensors. A single number has none, and stays."""
+    return map_tensors(lambda x: x.index_select(1, moved(lanes, x.device)) if x.ndim else x, nest)
+
+
+def first_step(nest: Nest) -> Nest:
+    """Return a copy of the first step (B, ...). A single number belongs to no stream, and becomes NaN."""
+    return map_tensors(lambda x: x[0].clone() if x.ndim else torch.tensor(torch.nan), nest)
 
 
 def joined(join: Callable[[list[Tensor], int], Tensor], nests: list[Nest], axis: int = 0) -> Nest:

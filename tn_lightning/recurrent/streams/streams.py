@@ -1,7 +1,7 @@
 """The streams of one network."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..stateful.check import Usage, check_network
 from ..stateful.lanes import LaneLayout, Nest, copied
 from ..stateful.network import StatefulNetwork, steps_of
 from . import saving
-from .steps import Key, as_lane, as_steps, from_lanes, joined, to_lanes
+from .steps import Key, as_lane, as_steps, first_step, from_lanes, joined, lanes_at, to_lanes
 from .store import Batch, StateStore
 
 _PLAIN_LAYERS = (nn.LSTM, nn.GRU, nn.RNN, LSTM, GRU)  # They need no mask, and never write into a state.
@@ -109,22 +109,20 @@ class Streams:
             )
         if not inputs:
             return {}
-        fork, keys = StateStore(self._store.layout), list(inputs)
-        fork.write(list(self._store.read(list(keys), self.lanes)))
         if not steps:
-            return self._feed(steps_of(inputs, 0, 0), store=fork)
-        outputs: list[Nest] = []
-        for _ in range(steps):
-            if outputs:
-                with torch.no_grad():
-                    rows, count = self._prepare({"next_input": next_input(copied(outputs[-1]))})
-                if count["next_input"] != len(keys):
-                    raise ValueError(
-                        f"next_input returns {count['next_input']} rows for {len(keys)} streams."
-                    )
-                inputs = {key: steps_of(rows["next_input"], row, row + 1) for row, key in enumerate(keys)}
-            outputs.append(joined(torch.cat, list(self._feed(inputs, store=fork).values())))
-        return dict(zip(keys, from_lanes(joined(torch.stack, outputs), len(keys)), strict=True))
+            return {key: self._whole([]) for key in inputs}
+        keys, example = list(inputs), self._stateful.example
+        batches, row_of = list(self._store.read(keys, self.lanes)), {key: n for n, key in enumerate(keys)}
+        rows = [torch.tensor([row_of[key] for key in batch.keys], device="cpu") for batch in batches]
+        back, input, outputs = torch.cat(rows).argsort(), to_lanes(keys, list(inputs.values()), example), []
+        with self._evaluating():
+            for step in range(steps):
+                if step:
+                    input = self._as_step(next_input(first_step(outputs[-1])), len(keys))
+                results = [self._call(b, lanes_at(input, own)) for b, own in zip(batches, rows, strict=True)]
+                batches = [Batch(b.keys, state) for b, (_, state) in zip(batches, results, strict=True)]
+                outputs.append(lanes_at(joined(torch.cat, [output for output, _ in results], 1), back))
+        return dict(zip(keys, from_lanes(joined(torch.cat, outputs), len(keys)), strict=True))
 
     def end(self, *keys: Hashable) -> None:
         """Forget streams. Feeding one of their keys again starts a new stream.
@@ -224,28 +222,47 @@ class Streams:
             if type(self.network) in _PLAIN_LAYERS:
                 output, state = self.network(input, latest.state)
             else:
-                reset = torch.zeros(steps, lanes, dtype=torch.bool, device="cpu")
-                output, state = self._stateful.call(input, copied(latest.state), reset)
+                output, state = self._call(Batch(latest.keys, copied(latest.state)), input)
             outputs = dict(zip(inputs, from_lanes(output, lanes), strict=True))
         self._store.latest = Batch(latest.keys, state)
         return outputs
 
+    def _as_step(self, rows: Nest, lanes: int) -> Nest:
+        """Return what `next_input` has returned as one step of so many lanes."""
+        name = "next_input"
+        converted, counts = as_steps({name: rows}, self._weight().dtype)
+        if counts[name] != lanes:
+            raise ValueError(f"next_input returns {counts[name]} rows for {lanes} streams.")
+        lane = to_lanes([name], [converted[name]], self._stateful.example)
+        return map_tensors(lambda each: each.transpose(0, 1), lane)
+
+    def _call(self, batch: Batch, input: Nest) -> tuple[Nest, Nest]:
+        """Run the network on a batch's next steps. Streams that have not started do so here."""
+        first = tensors(input)[0]
+        reset, state = torch.zeros(first.shape[:2], dtype=torch.bool, device="cpu"), batch.state
+        if not batch.started:
+            reset[0], state = True, self._stateful.fresh(len(batch.keys), first.device)
+        return self._stateful.call(input, state, reset)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        with torch.no_grad(), eval_mode(self.network) if self._is_training() else nullcontext():
+            yield
+
     def _is_training(self) -> bool:
         return any(module.training for module in self.network.modules())
 
-    def _feed(
-        self, given: Mapping[Key, Nest], *, keep_outputs: bool = True, store: StateStore | None = None
-    ) -> dict[Key, Nest]:
+    def _feed(self, given: Mapping[Key, Nest], *, keep_outputs: bool = True) -> dict[Key, Nest]:
         inputs, lengths = self._prepare(given)
         if not inputs:
             return {}
-        store, keys = store or self._store, sorted(inputs, key=lengths.__getitem__, reverse=True)
+        store, keys = self._store, sorted(inputs, key=lengths.__getitem__, reverse=True)
         pieces: dict[Key, list[Nest]] = {key: [] for key in inputs} if keep_outputs else {}
         after = []
         if not lengths[keys[-1]]:
             after.append(Batch([key for key in keys if not lengths[key]], started=False))
             keys = [key for key in keys if lengths[key]]
-        with torch.no_grad(), eval_mode(self.network) if self._is_training() else nullcontext():
+        with self._evaluating():
             for batch in store.read(keys, self.lanes):
                 after += self._run(batch, inputs, lengths, pieces)
         outputs = {key: own[0] if len(own) == 1 else self._whole(own) for key, own in pieces.items()}
@@ -258,16 +275,14 @@ class Streams:
         """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
         (keys, state, started), layout, after, start = batch, self._stateful.layout, list[Batch](), 0
         example, longest = self._stateful.example, lengths[keys[0]]
-        state = state if started else self._stateful.fresh(len(keys), tensors(example)[0].device)
         while True:
             stop = min(start + self.chunk, lengths[keys[-1]])
             parts = [
                 inputs[key] if stop - start == longest else steps_of(inputs[key], start, stop) for key in keys
             ]
-            reset = torch.zeros(stop - start, len(keys), dtype=torch.bool, device="cpu")
-            if not started and not start:
-                reset[0] = True
-            output, state = self._stateful.call(to_lanes(keys, parts, example), state, reset)
+            output, state = self._call(
+                Batch(keys, state, started or start > 0), to_lanes(keys, parts, example)
+            )
             if pieces:
                 for key, own in zip(keys, from_lanes(output, len(keys)), strict=True):
                     pieces[key].append(own)
