@@ -3,6 +3,7 @@ import re
 import runpy
 from collections import Counter
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -32,9 +33,12 @@ def test_the_forecaster_beats_repeating_the_last_value():
     assert main("forecast")() < 0.5
 
 
-def test_a_tiny_hugging_face_model_is_fine_tuned():
+def test_a_tiny_hugging_face_model_is_fine_tuned(monkeypatch):
     transformers = pytest.importorskip("transformers")
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fine_tune.py"))
+    for number, subject in enumerate(example["SUBJECTS"]):  # Python's own text changes with its version.
+        lines = np.random.default_rng(number).integers(5 * number, 5 * number + 8, (50, 8))
+        monkeypatch.setitem(topics, subject, "\n".join(" ".join(map("w{}".format, line)) for line in lines))
     words = Counter(
         word for each in example["sentences"]() for word in re.findall(r"\w+", each["text"].lower())
     )

@@ -1,3 +1,4 @@
+import os
 import random
 
 import numpy as np
@@ -56,9 +57,10 @@ def global_state():
 
 
 def workers():
-    """This process's children, apart from multiprocessing's own resource tracker."""
-    found = []
-    for child in psutil.Process().children():
-        if child.status() == psutil.STATUS_ZOMBIE or "resource_tracker" not in " ".join(child.cmdline()):
-            found.append(child.pid)
-    return set(found)
+    """This process's descendants, apart from multiprocessing's own resource tracker and fork server."""
+
+    def is_helper(child):
+        line = "" if child.status() == psutil.STATUS_ZOMBIE else " ".join(child.cmdline())
+        return child.ppid() == os.getpid() and ("resource_tracker" in line or "forkserver" in line)
+
+    return {child.pid for child in psutil.Process().children(recursive=True) if not is_helper(child)}

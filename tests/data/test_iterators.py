@@ -24,6 +24,11 @@ pytestmark = pytest.mark.usefixtures("no_worker_left")
 backends = pytest.mark.parametrize("backend", ["process", "thread"])
 
 
+def forked(backend):
+    """For what cannot be pickled, or leaves a worker no time to start. Python 3.14 would not fork."""
+    return {"backend": backend, "start_method": "fork" if backend == "process" else None}
+
+
 def loading(load, size=10):
     return tnl.ListDataset(range(size), load)
 
@@ -94,7 +99,7 @@ def test_init_and_closure_run_in_each_worker(backend):
     def init(worker_id):
         local.worker_id = worker_id
 
-    iterator = tnl.ParallelDatasetIterator(closure=Own, init=init, backend=backend)
+    iterator = tnl.ParallelDatasetIterator(closure=Own, init=init, **forked(backend))
     iterator.exec_single("mark")
     assert set(iterator) == {(0, 0, "marked"), (1, 1, "plain")}
     assert not hasattr(local, "worker_id")
@@ -188,7 +193,7 @@ def test_a_result_that_cannot_be_sent_is_an_error_not_a_hang():
 def test_a_timeout(backend):
     dataset = loading(lambda i: time.sleep((600 if backend == "process" else 0.8) * (i == 2)))
     with pytest.raises(TimeoutError, match=r"0\.3 seconds.*index 2"):
-        list(tnl.ParallelDatasetIterator(dataset, backend=backend, timeout=0.3, ordered=True))
+        list(tnl.ParallelDatasetIterator(dataset, **forked(backend), timeout=0.3, ordered=True))
 
 
 @backends
@@ -339,7 +344,7 @@ def test_lambdas_reach_the_spawned_workers_of_a_plain_dataloader():
 def test_a_timeout_names_the_index_and_not_its_place_in_the_pass(backend):
     slow = tnl.ListDataset(range(8), lambda item: time.sleep(0.6 * (item == 7)))
     with pytest.raises(TimeoutError, match=r"Being loaded: index 7\."):
-        list(tnl.ParallelDatasetIterator(slow, 1, perm=[7, 0], backend=backend, timeout=0.4))
+        list(tnl.ParallelDatasetIterator(slow, 1, perm=[7, 0], **forked(backend), timeout=0.4))
 
 
 def test_a_dataset_with_lambdas_is_pickled_and_copied():
@@ -429,7 +434,9 @@ def test_persistent_workers_end_with_their_owner(no_worker_left):
     owner.append(Workers(lambda _, owner=owner: abs, 1, persistent=True))
     assert list(owner[0].run(None, range(2))) == [0, 1]
     del owner
+    (worker,) = multiprocessing.active_children()
     gc.collect()
+    assert worker.exitcode == 0, "it has left by itself, and was not terminated after a wait"
     no_worker_left()
 
 

@@ -60,7 +60,7 @@ def test_many_scores(place):
     assert feed(tnl.AUCMeter(), given).value()[0] == pytest.approx(
         sk.roc_auc_score(target.ravel(), output.ravel()), abs=1e-12
     )
-    expected = sk.average_precision_score(target, output, average=None)
+    expected = sk.average_precision_score(target, output.double(), average=None)
     np.testing.assert_allclose(feed(tnl.APMeter(), given, 30_000).value(), expected, rtol=1e-12)
 
 

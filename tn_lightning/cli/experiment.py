@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import inspect
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -83,6 +84,8 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     from ..runs.run import Run
     from ..runs.signals import Stopped
 
+    # Python 3.14 forks workers from a server. Each would otherwise import Lightning again, in every epoch.
+    multiprocessing.set_forkserver_preload(["__main__", "tn_lightning.data.datamodule"])
     cleanup.enter_context(console.quiet())
     cleanup.enter_context(torch_restored())
     config = functools.reduce(merge, changes, merge({}, base))

@@ -85,7 +85,8 @@ class Spacing:
         roll: Any = self.roll
         if self.unit == "month":
             first, following = ((units + each).astype("M8[M]").astype("M8[D]") for each in (0, 1))
-            days = np.busday_offset(np.minimum(first + self.day, following) - 1, 0, roll, self.weekdays)
+            after = np.minimum(first + np.timedelta64(self.day, "D"), following)
+            days = np.busday_offset(after - np.timedelta64(1, "D"), 0, roll, self.weekdays)
         else:
             days = np.busday_offset(self._day_zero, units, roll, self.weekdays)
         return days.astype(np.int64) * DAY + self.clock

@@ -35,6 +35,8 @@ class WorkerTraceback(Exception):
 class Pool:
     """The processes of a `Workers`, which serve one pass at a time. The options are DataLoader's."""
 
+    _owner: int | None = None
+
     def __init__(self, start: Callable, num_workers: int, start_method: str | None, **options: Any) -> None:
         context = multiprocessing.get_context(start_method)
         self._timeout = options["timeout"]
@@ -87,6 +89,9 @@ class Pool:
             for _ in self._job.busy_with.tolist():
                 self._job.dismissed.release()
             self._loader.clear()
+
+    def __del__(self) -> None:
+        self.stop()  # In a cycle the DataLoader's queues may go first, and it then waits 5 s for each worker.
 
 
 def timed_out(timeout: float | None, busy: list[str]) -> TimeoutError:

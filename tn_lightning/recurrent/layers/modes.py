@@ -40,8 +40,7 @@ def is_capturing(tensor: Tensor) -> bool:
 
 def is_autocast(tensor: Tensor) -> bool:
     """Return whether autocast is on for a tensor's device, and would cast it."""
-    device = tensor.device.type
-    enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    enabled = not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
     return enabled and tensor.is_floating_point() and tensor.dtype != torch.float64
 
 

@@ -280,9 +280,8 @@ class Streams:
             parts = [
                 inputs[key] if stop - start == longest else steps_of(inputs[key], start, stop) for key in keys
             ]
-            output, state = self._call(
-                Batch(keys, state, started or start > 0), to_lanes(keys, parts, example)
-            )
+            input = to_lanes(keys, parts, example)
+            output, state = self._call(Batch(keys, state, started or start > 0), input)
             if pieces:
                 for key, own in zip(keys, from_lanes(output, len(keys)), strict=True):
                     pieces[key].append(own)
