@@ -129,7 +129,7 @@ def sales(count: int) -> Any:
     """Return a year of days for each of so many stores, and two weeks more of their prices."""
     import pandas
 
-    random, days = np.random.default_rng(0), pandas.date_range("2024-01-01", periods=365 + 14)
+    random, days = np.random.default_rng(0), pandas.date_range("2024-01-01", periods=366 + 14)
     price = random.choice([4.0, 5.0], (count, len(days)))
     sold = random.poisson(random.uniform(50, 500, (count, 1)) * (1 + (days.day_of_week > 4)) / price)
     columns = {"store": np.repeat([f"s{n}" for n in range(count)], len(days)), "date": np.tile(days, count)}

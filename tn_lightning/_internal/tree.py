@@ -36,6 +36,8 @@ def rebuild(nest: Any, values: Iterable[Any]) -> Any:
     kind = type(nest)
     if kind is dict:
         return dict(zip(nest, values, strict=True))
+    if kind is tuple:
+        return tuple(values)
     if isinstance(nest, tuple | list):
         return kind(*values) if is_namedtuple(nest) else kind(values)
     pairs = [(key, value) for (key, _), value in zip(children(nest) or (), values, strict=True)]

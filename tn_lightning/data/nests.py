@@ -64,7 +64,7 @@ def replace_fields(sample: Any, changes: dict[Any, Any]) -> Any:
     """Return a sample with new values for some of its fields."""
     if type(sample) is dict:
         return sample | changes
-    values = dict(sample) if isinstance(sample, Mapping) else list(sample)
+    values = list(sample) if type(sample) is tuple or not isinstance(sample, Mapping) else dict(sample)
     for key, value in changes.items():
         values[key] = value
     return rebuild(sample, values.values() if isinstance(values, dict) else values)

@@ -60,6 +60,11 @@ def is_stored(dataset: Dataset) -> bool:
     return all(only_picks(layer) or isinstance(layer, stored) for layer in layers(dataset))
 
 
+def is_gathered(dataset: Dataset) -> bool:
+    """Return whether a stack only picks rows of one TensorDataset."""
+    return all(only_picks(layer) or type(layer) is TensorDataset for layer in layers(dataset))
+
+
 def identity(source: Dataset) -> Hashable:
     """Return a key that is equal for two sources over the same data."""
     if not isinstance(source, TensorDataset):

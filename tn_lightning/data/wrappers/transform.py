@@ -11,6 +11,7 @@ from ..dataset import Dataset, narrowed
 from ..nests import get_field, replace_fields, rows
 from ..request import ReadRequest
 from .base import WrapperDataset
+from .tracing import is_gathered
 
 Function = Callable[[Any], Any]
 
@@ -59,8 +60,12 @@ class TransformDataset(WrapperDataset):
         self._by_batch, self._random = batched, random
 
     def read_request(self, request: ReadRequest) -> Any:
-        if self._by_batch and not self.batched and request.form == "batch":
-            return self._call_batched(request, partial(self._apply, _on_batch), request.read(self._below))
+        # Samples that are a gathered batch's rows need not be cut out and stacked again for the function.
+        whole = request.form == "batch" or (request.form == "samples" and is_gathered(self._below))
+        if self._by_batch and not self.batched and whole:
+            batch = request.as_form("batch").read(self._below)
+            batch = self._call_batched(request, partial(self._apply, _on_batch), batch)
+            return batch if request.form == "batch" else rows(copy_sample(batch), len(request.indices))
         lazy = request.form == "views" and not self.batched
         samples = request.as_form("views" if lazy else "samples").read(self._below)
         apply = partial(self._apply, call_on_copy if lazy else operator.call)
