@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from .._internal.tree import replace_tensors, tensors
+from .._internal.tree import tensors
 from ..engine.stage import Stage
 from ..engine.tensorboard import Board
 from .carry import Memory, SavedMemory
@@ -14,7 +14,8 @@ from .loading.loader import ChunkLoader
 from .loading.picture import schedule_picture
 from .position_loss import PositionLoss, curve_figure
 from .state import RecurrentState
-from .stateful.lanes import Nest, SavedLanes
+from .stateful.lanes import SavedLanes
+from .stateful.outputs import per_sequence
 
 
 @runtime_checkable
@@ -57,9 +58,9 @@ class RecurrentStage(Stage):
     def merge_predictions(self, batches: list[Any], indices: list[list[int]]) -> None:
         if batches:  # Otherwise they were not kept.
             chunks = [chunk for own in self.gather_batches(batches) for chunk in own]
-            batches[:] = _per_sequence(
-                chunks, self.loader.sequences if isinstance(self.loader, _Counting) else 0
-            )
+            outputs, ids = ([chunk[key] for chunk in chunks] for key in ("output", "sequence_id"))
+            count = self.loader.sequences if isinstance(self.loader, _Counting) else 0
+            batches[:] = per_sequence(outputs, ids, count)
             indices[:] = [[index] for index in range(len(batches))]
 
     def step_metrics(self) -> dict[str, float]:
@@ -107,18 +108,3 @@ def _migrated(saved: SavedMemory | list[Tensor]) -> SavedMemory:
         return saved
     state: SavedLanes | None = {"tensors": saved, "axes": [-2] * len(saved)} if saved else None
     return {"lanes": saved[0].shape[-2] if saved else 0, "state": state, "anchor": None, "past": None}
-
-
-def _per_sequence(chunks: list[dict[str, Nest]], sequences: int) -> list[Nest]:
-    """Turn chunks' outputs, each lane's in their order, into one output (T, ...) for each sequence."""
-    ids = torch.cat([chunk["sequence_id"].flatten() for chunk in chunks])
-    order = ids.argsort(stable=True)[int((ids < 0).sum()) :]
-    lengths = ids[order].bincount(minlength=sequences).tolist()
-    fields = zip(*(tensors(chunk["output"]) for chunk in chunks), strict=True)
-    pieces = [
-        torch.cat([part.flatten(0, 1) for part in field])[order].split(lengths)
-        if field[0].ndim
-        else [torch.tensor(torch.nan)] * len(lengths)  # An auxiliary loss belongs to no one sequence.
-        for field in fields
-    ]
-    return [replace_tensors(chunks[0]["output"], own) for own in zip(*pieces, strict=True)]

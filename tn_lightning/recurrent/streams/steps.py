@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..._internal.arrays import as_tensor, moved
 from ..._internal.tree import Children, children, leaves, map_leaves, map_tensors, replace_tensors, tensors
 from ..stateful.lanes import Nest, Path
+from ..stateful.outputs import per_sequence
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -42,13 +44,14 @@ def as_steps(inputs: Mapping[Key, Any], floats: torch.dtype) -> tuple[dict[Key, 
 
 
 def to_lanes(keys: Sequence[Hashable], inputs: list[Nest], example: Nest) -> Nest:
-    """Return inputs of equal length side by side, with the types and the device of an example (1, 1, ...).
+    """Return inputs side by side, the longest first, with the types and device of an example (1, 1, ...).
 
     Steps of another kind are refused here: a network may broadcast them, and cannot name their stream.
     """
     if isinstance(example, Tensor):
         steps = [_like(example, each, key) for key, each in zip(keys, inputs, strict=True)]
-        return torch.stack(steps, 1).to(example.device)
+        even = steps[0].shape == steps[-1].shape
+        return (torch.stack(steps, 1) if even else pad_sequence(steps)).to(example.device)
     fields, parts = dict(leaves(example)), [dict(leaves(input)) for input in inputs]
     for key, part in zip(keys, parts, strict=True):
         if part.keys() != fields.keys():
@@ -88,6 +91,20 @@ def from_lanes(output: Nest, lanes: int) -> Sequence[Nest]:
     nothing = [torch.tensor(torch.nan)] * lanes  # An auxiliary loss belongs to no one stream.
     fields = [from_lanes(each, lanes) if each.ndim else nothing for each in tensors(output)]
     return [replace_tensors(output, own) for own in zip(*fields, strict=True)]
+
+
+def from_calls(outputs: list[Nest], lanes: int) -> Sequence[Nest]:
+    """Return what `from_lanes` does for successive calls, of which each has the first lanes of the last."""
+    if len(outputs) == 1:
+        return from_lanes(outputs[0], lanes)
+    grids = [next(x for x in tensors(each) if x.ndim).shape[:2] for each in outputs]
+    ids = [torch.arange(grid[1], device="cpu").expand(grid) for grid in grids]
+    return per_sequence(outputs, ids, lanes, torch.split_with_sizes_copy)  # type: ignore[arg-type]
+
+
+def window_of(input: Nest, first: int, stop: int, lanes: int) -> Nest:
+    """Return some steps of the first lanes."""
+    return map_tensors(lambda x: x[first:stop, :lanes].contiguous(), input)
 
 
 def lanes_at(nest: Nest, lanes: Tensor) -> Nest:

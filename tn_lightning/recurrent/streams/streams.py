@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -17,7 +17,18 @@ from ..stateful.check import Usage, check_network
 from ..stateful.lanes import LaneLayout, Nest, copied
 from ..stateful.network import StatefulNetwork, steps_of
 from . import saving
-from .steps import Key, as_lane, as_steps, first_step, from_lanes, joined, lanes_at, to_lanes
+from .steps import (
+    Key,
+    as_lane,
+    as_steps,
+    first_step,
+    from_calls,
+    from_lanes,
+    joined,
+    lanes_at,
+    to_lanes,
+    window_of,
+)
 from .store import Batch, StateStore
 
 _PLAIN_LAYERS = (nn.LSTM, nn.GRU, nn.RNN, LSTM, GRU)  # They need no mask, and never write into a state.
@@ -114,7 +125,8 @@ class Streams:
         keys, example = list(inputs), self._stateful.example
         batches, row_of = list(self._store.read(keys, self.lanes)), {key: n for n, key in enumerate(keys)}
         rows = [torch.tensor([row_of[key] for key in batch.keys], device="cpu") for batch in batches]
-        back, input, outputs = torch.cat(rows).argsort(), to_lanes(keys, list(inputs.values()), example), []
+        outputs: list[Nest] = []
+        back, input = torch.cat(rows).argsort(), to_lanes(keys, list(inputs.values()), example)
         with self._evaluating():
             for step in range(steps):
                 if step:
@@ -272,25 +284,28 @@ class Streams:
     def _run(
         self, batch: Batch, inputs: Mapping[Key, Nest], lengths: dict[Key, int], pieces: dict[Key, list[Nest]]
     ) -> list[Batch]:
-        """Run a batch whose longest input is first. Each stream leaves it at its end, so none is padded."""
-        (keys, state, started), layout, after, start = batch, self._stateful.layout, list[Batch](), 0
-        example, longest = self._stateful.example, lengths[keys[0]]
-        while True:
-            stop = min(start + self.chunk, lengths[keys[-1]])
+        """Run a batch whose longest input is first. Each stream leaves at its end, so no padding is run."""
+        (keys, state, started), layout, after = batch, self._stateful.layout, list[Batch]()
+        for start in range(0, lengths[keys[0]], self.chunk):
+            stop, present, outputs = start + self.chunk, keys, []
             parts = [
-                inputs[key] if stop - start == longest else steps_of(inputs[key], start, stop) for key in keys
+                inputs[k] if lengths[k] <= self.chunk else steps_of(inputs[k], start, stop) for k in keys
             ]
-            input = to_lanes(keys, parts, example)
-            output, state = self._call(Batch(keys, state, started or start > 0), input)
+            window, left = to_lanes(keys, parts, self._stateful.example), [lengths[k] - start for k in keys]
+            for first, last in pairwise([0, *sorted({min(each, self.chunk) for each in left})]):
+                input = window_of(window, first, last, len(keys))
+                output, state = self._call(Batch(keys, state, started), input)
+                outputs.append(output)
+                started, staying = True, sum(each > last for each in left)
+                if not staying:
+                    after.append(Batch(keys, copied(state)))  # A view would keep a whole chunk alive.
+                elif staying < len(keys):
+                    after.append(Batch(keys[staying:], layout.select(state, staying, len(keys))))
+                    keys, state = keys[:staying], layout.select(state, 0, staying)
             if pieces:
-                for key, own in zip(keys, from_lanes(output, len(keys)), strict=True):
+                for key, own in zip(present, from_calls(outputs, len(present)), strict=True):
                     pieces[key].append(own)
-            if stop == longest:
-                return [*after, Batch(keys, copied(state))]  # A view would keep a whole chunk alive.
-            if (staying := sum(lengths[key] > stop for key in keys)) < len(keys):
-                after.append(Batch(keys[staying:], layout.select(state, staying, len(keys))))
-                keys, state = keys[:staying], layout.select(state, 0, staying)
-            start = stop
+        return after
 
     def _whole(self, pieces: list[Nest]) -> Nest:
         """Join a stream's outputs. For one that has brought no step, a trial shows their shapes."""
