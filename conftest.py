@@ -1,9 +1,15 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import gc
+
 import pytest
 import torch
 
 import tn_lightning
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Walking torch's and Lightning's objects again and again would take a tenth of the time.
 
 
 @pytest.fixture(autouse=True)

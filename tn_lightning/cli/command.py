@@ -1,6 +1,7 @@
 """The command `tn-lightning`."""
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         0
     """
     with _interpreter_restored(), contextlib.ExitStack() as cleanup:
+        if argv is not None and not gc.get_freeze_count():  # The process goes on.
+            cleanup.callback(gc.unfreeze)
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv), cleanup)
         except KeyboardInterrupt:

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import functools
 import inspect
-import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..config.errors import ConfigError
 from ..config.tree import merge
 from ..runs import console
 from .parser import Parser
+from .startup import preload
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth")
@@ -57,6 +57,7 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     if _is_config(first):
         rest = ["--config", first, *rest]
     elif first not in recipes and (os.path.lexists(first) or os.sep in first or first.endswith(".ckpt")):
+        preload()
         from ..runs.folder import RunFolder
 
         run = RunFolder.at(first)
@@ -79,13 +80,12 @@ def main(command: str, argv: list[str], cleanup: contextlib.ExitStack) -> int:
     beside = {Path(file).expanduser().resolve().parent for file in files} - {Path.cwd()}
     changes += [{"import_from+": str(each)} for each in sorted(beside) if any(each.glob("*.py"))]
 
+    preload()
     from ..config.experiment import Experiment
     from ..runs.processes import torch_restored
     from ..runs.run import Run
     from ..runs.signals import Stopped
 
-    # Python 3.14 forks workers from a server. Each would otherwise import Lightning again, in every epoch.
-    multiprocessing.set_forkserver_preload(["__main__", "tn_lightning.data.datamodule"])
     cleanup.enter_context(console.quiet())
     cleanup.enter_context(torch_restored())
     config = functools.reduce(merge, changes, merge({}, base))

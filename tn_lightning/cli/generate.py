@@ -2,6 +2,7 @@
 
 from ..runs.console import say
 from .parser import Parser
+from .startup import preload
 
 
 def main(argv: list[str]) -> int:
@@ -19,6 +20,7 @@ def main(argv: list[str]) -> int:
     if not 0 <= (options.seed or 0) < 2**64:
         parser.error(f"argument --seed: give 0 to {2**64 - 1}")
 
+    preload()
     from ..recipes.char_lstm.generate import generate_from_checkpoint
     from ..runs.folder import checkpoint_at
 

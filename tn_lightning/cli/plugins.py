@@ -16,6 +16,7 @@ from ..kinds import KINDS
 from ..runs.console import say
 from ..scaffold import write_package
 from .parser import Parser
+from .startup import preload
 
 
 def _kind(word: str) -> str:
@@ -80,6 +81,7 @@ def _check(options: argparse.Namespace) -> int:
     if not isinstance(arguments, dict):
         raise ConfigError("--arguments: give a mapping, as in '{path: data.npz}'.")
 
+    preload()
     from ..testing import check_plugin
 
     failures = 0
