@@ -11,15 +11,16 @@ from torch import Tensor, nn
 
 from .._internal.rng import seed
 from .._internal.signatures import signature
-from .._internal.tree import tensors
+from .._internal.tree import map_tensors, tensors
 from ..data import TensorDataset
 from ..data.datamodule import DataModule
 from ..engine import Engine
+from ..recurrent.stateful.network import steps_of
 from .promises import promise, require, same, sandbox
 from .resume import QUIET
 
 
-def check_network(make: Callable[[], nn.Module], *inputs: Tensor) -> None:
+def check_network(make: Callable[[], nn.Module], *inputs: Any) -> None:
     """Check that a network trains every parameter, is its `state_dict`, and evaluates samples apart.
 
     A network whose second argument is `state` or `hx` is recurrent: its input is (T, B, ...), and carrying
@@ -27,7 +28,7 @@ def check_network(make: Callable[[], nn.Module], *inputs: Tensor) -> None:
 
     Args:
         make: Builds the network, anew on each call. A built one will do, but hides unsaved random tensors.
-        *inputs: The arguments of one call, with two samples or more.
+        *inputs: The arguments of one call, each a tensor or a nest of them, with two samples or more.
 
     Example:
         >>> check_network(lambda: nn.Linear(4, 3), torch.randn(8, 4))
@@ -59,13 +60,13 @@ def check_network(make: Callable[[], nn.Module], *inputs: Tensor) -> None:
                 same(call(other, *inputs), wanted, exact=False, where="the output")
             recurrent = list(signature(network.forward).parameters)[1:2] in (["state"], ["hx"])
             with promise("In evaluation mode a sample's output must not depend on the other samples"):
-                alone = call(network, *(each.narrow(int(recurrent), 1, 1) for each in inputs))
+                alone = call(network, *map_tensors(lambda each: each.narrow(int(recurrent), 1, 1), inputs))
                 row = tensors(wanted)[0].narrow(int(recurrent), 1, 1)
                 same(tensors(alone)[0], row, exact=False, where="the output")
             if recurrent:
                 with promise("Carrying the state across two chunks must equal one call"):
-                    state = call(network, inputs[0][:1])[1]
-                    rest = tensors(network(inputs[0][1:], state))[0]
+                    state = call(network, steps_of(inputs[0], 0, 1))[1]
+                    rest = tensors(network(steps_of(inputs[0], 1, None), state))[0]
                     same(rest, tensors(wanted)[0][1:], exact=False, where="the output")
 
 

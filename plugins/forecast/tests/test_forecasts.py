@@ -1,5 +1,9 @@
 """What is forecast, and what the backtest says of it."""
 
+import pickle
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -150,3 +154,27 @@ def test_the_loss_is_scikit_learns():
     known, loss = ~target.isnan(), QuantileLoss()(output, target)
     parts = [mean_pinball_loss(target[known], output[:, n][known], alpha=q) for n, q in enumerate(QUANTILES)]
     assert (float(loss.value), int(loss.weight)) == (pytest.approx(2 * np.mean(parts), rel=1e-5), 21)
+
+
+def test_a_saved_forecaster_forecasts_alike_without_its_table(sales):
+    frame = sales().assign(region="north", date=lambda table: table["date"].dt.strftime("%d|%m|%Y"))
+    fitted = Forecaster(7, max_steps=8, static="region", time="date", time_format="%d|%m|%Y").fit(frame)
+    fitted.save("model.pt")
+    loaded = Forecaster.load("model.pt")
+    pd.testing.assert_frame_equal(loaded.predict(frame), fitted.predict())
+    with pytest.raises(RuntimeError, match=r"predict\(frame\)"):
+        loaded.predict()
+
+
+def test_a_forecaster_of_format_1_opens():
+    folder = Path(__file__).parent / "format-1"
+    found = Forecaster.load(folder / "forecaster.pt").predict(pd.read_csv(folder / "forecaster-table.csv"))
+    wanted = pd.read_csv(folder / "forecaster-forecast.csv")
+    np.testing.assert_allclose(found.iloc[:, 2:], wanted.iloc[:, 2:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("content", [b"", b"store,sales\n", pickle.dumps(print), {"state_dict": {}}])
+def test_another_file_is_no_forecaster(content):
+    Path("other.pt").write_bytes(content) if isinstance(content, bytes) else torch.save(content, "other.pt")
+    with pytest.raises(ValueError, match="no file of"), warnings.catch_warnings(action="ignore"):
+        Forecaster.load("other.pt")

@@ -110,7 +110,16 @@ def test_two_processes_forecast_what_one_does(sales):
     pd.testing.assert_frame_equal(two, one, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("kind", "name"), [("datasets", "series"), ("recipes", "forecast")])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("datasets", "series"),
+        ("datamodules", "forecast-table"),
+        ("networks", "forecast-lstm"),
+        ("engines", "forecast"),
+        ("recipes", "forecast"),
+    ],
+)
 def test_the_contracts_hold(kind, name):
     testing.check_plugin(kind, name)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from tn_lightning.config import ConfigError
 from .backtest import choose_origins, choose_period
 from .columns import Columns
 from .covariates import Encoding
+from .dataset import write_example
 from .features import Features
 from .spacing import Spacing
 from .table import Table, read_table
@@ -155,6 +157,11 @@ class ForecastDataModule(tnl.SequenceDataModule):
         data = cls(**arguments | {"horizon": learnt["horizon"], "trained": trained})
         data.table.check_future(data.horizon)
         return data
+
+    @staticmethod
+    def example(folder: Path) -> dict[str, Any]:
+        """Return the arguments for `tn-lightning plugins check`."""
+        return {"arguments": {"path": str(write_example(folder)), "horizon": 3, "season": 7, "lanes": 48}}
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "learnt": self.learnt, "checksum": self.table.checksum}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -125,8 +126,8 @@ class ForecastEngine(tnl.TBPTTEngine):
             forecasts = self.forecast(data.features, origins.ravel())
             state.output = torch.from_numpy(forecasts).unflatten(0, origins.shape)
             return
-        due = self.global_step >= _BEFORE_BACKTEST * self.trainer.estimated_stepping_batches // 1
-        if due and self._backtested is None:
+        waits = state.training and self._backtested is None
+        if waits and self.global_step >= _BEFORE_BACKTEST * self.trainer.estimated_stepping_batches // 1:
             self.backtest(data)
         ends = data.cutoff_ends if self._backtested is None else data.table.ends
         input, target = data.features.inputs(origins), data.features.targets(origins, ends)
@@ -134,6 +135,18 @@ class ForecastEngine(tnl.TBPTTEngine):
             {**state.sample, "input": self._placed(input), "target": target.to(self.device)}
         )
         super().run_network(state)
+
+    @staticmethod
+    def example(folder: Path) -> dict[str, Any]:
+        """Return what `tn-lightning plugins check` tries the engine on."""
+
+        def data() -> ForecastDataModule:
+            module = ForecastDataModule(**arguments)
+            module.val = [module.train[0]]  # The check asks only whether the engine learns.
+            return module
+
+        arguments = ForecastDataModule.example(folder)["arguments"] | {"season": 2}
+        return {"arguments": {"network": ForecastNetwork(3, 2, hidden=8), "criterion": None}, "data": data}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

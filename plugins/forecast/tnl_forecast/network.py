@@ -1,7 +1,9 @@
 """The network: an LSTM that weighs simple forecasts."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import NormalDist
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -101,6 +103,13 @@ class ForecastNetwork(nn.Module):
         # The bands follow the median and do not pull at it, so it is trained on its absolute error alone.
         low, high = median.detach() - below, median.detach() + above
         return torch.cat([low - far_below, low, median, high, high + far_above], dim=-2), state
+
+    @staticmethod
+    def example(folder: Path) -> dict[str, Any]:
+        """Return what `tn-lightning plugins check` tries the network on."""
+        shapes = {"signals": (INPUTS,), "candidates": (CANDIDATES, 3), "spreads": (SPREADS, 3)}
+        input = {name: torch.randn(5, 3, *shape) for name, shape in shapes.items()}
+        return {"arguments": {"horizon": 3, "season": 7}, "inputs": (input,)}
 
 
 class _Weights(nn.Module):
