@@ -109,6 +109,13 @@ def test_a_point_that_may_separate_thousands_is_not_guessed():
     assert read(text, decimal=",").values.tolist() == [987, 1234, 2000]
     assert read(text, decimal=".").values.tolist() == [987, 1.234, 2]
     assert read(["ds,y", '1,"1,234.5"', "2,7"], decimal=".").values.tolist() == [1234.5, 7]
+    with pytest.raises(ConfigError, match="thousands"):
+        read(["ds;y", "1;35.361", "2;36.200"])
+
+
+def test_a_target_in_doubt_is_asked_for_among_the_numbers():
+    with pytest.raises(ConfigError, match=r"target one of 'rain', 'wind'\."):
+        read(["date,rain,wind,sky", "2024-01-01,0.5,4.7,grey", "2024-01-02,1.5,2.1,blue"])
 
 
 @pytest.mark.parametrize("format", ["%d/%m/%Y", "%m/%d/%Y"])

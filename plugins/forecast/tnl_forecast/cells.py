@@ -104,7 +104,7 @@ def read_numbers(source: Source, column: str, decimal: str | None) -> np.ndarray
     elif source.separator != ",":
         grouped = rf"regexp_full_match({text}, '-?[1-9]\d{{0,2}}\.\d{{3}}')"
         small = rf"regexp_full_match({text}, '-?\d{{1,3}}')"
-        if source.one(f"select bool_and({grouped} or {small}) and bool_or({small}) from cells"):
+        if source.one(f"select bool_and({grouped} or {small}) from cells"):
             cure = "whose point may separate thousands. If so give --data.decimal , or else --data.decimal ."
             source.refuse(source.array(f"coalesce({grouped}, false)"), column, cure)
     cast = f"coalesce(try_cast({number} as double), 'inf')"

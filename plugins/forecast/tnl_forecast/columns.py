@@ -71,7 +71,8 @@ class Columns:
             if len(names) == 1 and any(map(str.isalpha, names[0])):
                 found[role] = free.pop(free.index(names[0]))
             elif role != "id":
-                raise source.error(f"leaves in doubt which column is the {role}. {_cure(source, role)}")
+                cure = _cure(source, role, names if len(names) > 1 else None)
+                raise source.error(f"leaves in doubt which column is the {role}. {cure}")
         labels = {_spelt(source, name, "categorical") for name in self.categorical}
         categorical = [
             name for name in covariates if name in labels or kind_of(source, name) in ("text", "date")
@@ -92,7 +93,7 @@ def _spelt(source: Source, name: str, role: str) -> str:
     raise source.error(f"has no column {name!r}. {_cure(source, role)}")
 
 
-def _cure(source: Source, role: str) -> str:
+def _cure(source: Source, role: str, fitting: list[str] | None = None) -> str:
     header = " If that is not the header, add one, or give the number of lines above it as --data.skip."
-    names = ", ".join(repr(name[:40]) for name in list(source.columns)[:20])
+    names = ", ".join(repr(name[:40]) for name in (fitting or list(source.columns))[:20])
     return f"Give --data.{role} one of {names}.{header * source.is_csv}"
