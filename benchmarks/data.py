@@ -161,7 +161,14 @@ def sources() -> dict[str, Callable[[int], Any]]:
         image = x[index].view(28, 28) / 256
         return image.flip(1) if torch.rand(()) < 0.5 else image, labels[index]
 
+    def busy(index: int) -> Any:
+        end = time.perf_counter() + 100e-6
+        while time.perf_counter() < end:
+            pass
+        return rows[index], labels[index]
+
     return {
+        "100 µs of work": busy,
         "A ready tensor and an int": lambda i: (rows[i], labels[i]),
         "Tensor rows, scaled": lambda i: {"input": x[i] / 256, "target": y[i]},
         "NumPy rows": lambda i: (arrays[i], labels[i]),
