@@ -14,3 +14,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def lstm_under_autocast(monkeypatch):
+    """Let torch's own LSTM run under a CPU's autocast, where oneDNN has no bfloat16 for this processor."""
+    try:
+        with torch.autocast("cpu"), torch.random.fork_rng([]):
+            torch.nn.LSTM(1, 1)(torch.ones(1, 1, 1))
+    except RuntimeError:
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)

@@ -43,6 +43,7 @@ def check(build, seed=0, precision="float32", longest=0):
 
 
 @pytest.mark.parametrize("name", RIGHT | NOISY)
+@pytest.mark.usefixtures("lstm_under_autocast")
 def test_a_right_network_is_accepted_in_every_precision(name):
     for seed in SEEDS:
         for precision in PRECISIONS:
@@ -50,6 +51,7 @@ def test_a_right_network_is_accepted_in_every_precision(name):
 
 
 @pytest.mark.parametrize("name", WRONG)
+@pytest.mark.usefixtures("lstm_under_autocast")
 def test_a_wrong_network_is_refused_in_every_precision(name):
     build, message = WRONG[name]
     for seed in SEEDS:
@@ -215,3 +217,9 @@ def test_the_check_takes_under_a_second():
 def test_a_layer_s_own_error_gets_the_input_and_the_usual_cure(layer, steps, cure):
     with pytest.raises((RuntimeError, ValueError), match=cure):
         tnl.Streams(tnl.Recurrent(layer, tnl.GRU(2, 2))).feed({"a": steps})
+
+
+def test_a_failure_under_autocast_names_the_lstm_that_works_on_every_processor():
+    with pytest.raises(RuntimeError, match=r"tnl\.LSTM takes its weights"):
+        check(lambda: tnl.Recurrent(nn.LSTM(D + 1, 2)), precision="autocast")
+    assert check(lambda: tnl.Recurrent(tnl.LSTM(D, 2)), precision="autocast") is None

@@ -202,6 +202,7 @@ def test_early_stopping_watches_the_validation_loss():
 @both_networks
 @pytest.mark.filterwarnings("ignore:RNN module weights are not part")  # torch cannot flatten bfloat16 ones.
 @pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "16-mixed"])
+@pytest.mark.usefixtures("lstm_under_autocast")
 def test_reduced_precision_learns(network, precision, device):
     if (precision, device) == ("16-mixed", "cpu"):
         pytest.skip("loss scaling needs a GPU")

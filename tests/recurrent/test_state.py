@@ -296,6 +296,7 @@ def test_a_learned_initial_state_gets_a_gradient_from_every_chunk():
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])
+@pytest.mark.usefixtures("lstm_under_autocast")
 def test_every_weight_learns_under_a_horizon_in_half_precision(precision):
     network, reached = RIGHT["partly declared start"](), []
     engine = tnl.TBPTTEngine(network, nn.MSELoss(), horizon=2)

@@ -102,6 +102,8 @@ class Trial:
             note += " Layers need an axis of features: a series of single numbers is (T, 1)."
         if any(isinstance(each, nn.RNNCellBase) for each in modules):
             note += " A cell runs one step; use tnl.LSTM or tnl.GRU, or loop over the steps."
+        if torch.is_autocast_enabled("cpu") and any(type(each) is nn.LSTM for each in modules):
+            note += " Under autocast nn.LSTM fails on some processors; tnl.LSTM takes its weights, and works."
         return f"{note} It must take any number of steps and lanes. {self.network.time_major_hint()}"
 
     def _timed(self, output: Nest, grid: torch.Size) -> Outputs:
