@@ -1,5 +1,7 @@
 """Every layer gives each sequence, in lanes and chunks, what it would get alone and whole."""
 
+import gc
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -189,3 +191,16 @@ class Counted(nn.Module):
 def test_a_mistake_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.zeros(14, 3, 4))
+
+
+def test_a_stack_tries_a_layer_without_reset_once_and_does_not_keep_it_alive():
+    layer, lanes = nn.LSTM(2, 3), []
+    layer.register_forward_pre_hook(lambda _, arguments: lanes.append(arguments[0].shape[1]))
+    reset = torch.zeros(4, 5, dtype=torch.bool)
+    reset[2, 1] = True
+    for _ in range(2):
+        tnl.Recurrent(layer)(torch.ones(4, 5, 2), reset=reset)
+    assert lanes == [2, 3, 5, 5, 5, 5]
+    layer = weakref.ref(layer)
+    gc.collect()
+    assert layer() is None

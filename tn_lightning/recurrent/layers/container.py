@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from ..._internal.arrays import moved
 from ..._internal.compiled import uncompiled
 from ..._internal.signatures import signature
 from ..._internal.tree import map_tensors, replace_tensors, tensors
-from ..stateful.lanes import Nest
+from ..stateful.lanes import LaneLayout, Nest
 from ..stateful.network import StatefulNetwork, steps_of
 from . import modes
 from .masks import check_reset
@@ -116,6 +117,7 @@ class _Signature(NamedTuple):
 
 
 _SIGNATURES: dict[type, _Signature] = {}  # `torch.compile` would warn of a `functools.cache`.
+_LAYOUTS = WeakKeyDictionary[nn.Module, LaneLayout]()  # Finding one costs two trials of the layer.
 
 
 def _signature(layer: nn.Module) -> _Signature:
@@ -178,10 +180,12 @@ def _between_resets(
     first = tensors(input)[0]
     reset = check_reset(reset, first.shape[:2])
     unread = modes.is_traced(first) or modes.is_capturing(reset)
-    network = StatefulNetwork(layer, strict=unread or bool(reset.any()))  # Being strict costs two trials.
+    network = StatefulNetwork(layer, strict=unread or bool(reset.any()))
     network.note_example(steps_of(input, 0, 1))
     try:
         if not unread:
+            if network.strict:
+                network.layout = _LAYOUTS[layer] = _LAYOUTS.get(layer) or network.layout
             return network.run(input, state, reset.cpu(), valid)
         outputs, fresh = [], network.fresh(first.shape[1], first.device)
         for step, lanes in enumerate(reset.unbind()):
