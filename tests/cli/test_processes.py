@@ -89,7 +89,6 @@ def test_a_mistake_is_printed_once_under_torchrun():
     assert outcome.status != 0 and outcome.err.count("did you mean char-lstm?") == 1
 
 
-@pytest.mark.slow
 def test_slurms_signal_stops_two_tasks_together_and_requeues_once(command, requeued):
     line = (*LINE, "--data.lanes", "2", "--trainer.devices", "2", "--checkpoint.every_steps", "5")
     line += ("--trainer.max_steps", "100000")

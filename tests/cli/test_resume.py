@@ -103,7 +103,6 @@ def step_saved():
 
 
 @pytest.mark.usefixtures("one_thread")
-@pytest.mark.slow
 def test_killed_at_random_moments_and_terminated_it_ends_with_the_same_bits(command):
     line = (*LINE, "--trainer.max_steps", "300", "--checkpoint.every_steps", "1", "--resume")
     moments = random.Random(0)

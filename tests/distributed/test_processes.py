@@ -142,7 +142,6 @@ def test_ddp_spawn_takes_closures():
     assert_alike([torch.load(f"spawned-{rank}.pt") for rank in range(2)], [weights(engine)] * 2)
 
 
-@pytest.mark.slow
 def test_two_torchrun_nodes_agree_with_one_process_and_die_together():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
