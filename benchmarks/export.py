@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import tn_lightning as tnl
-from benchmarks.harness import duration, machine, race, table
+from benchmarks.harness import duration, machine, onnx_session, race, table
 
 SHAPES = [(16, 64, 1, 1), (64, 256, 2, 1), (16, 64, 1, 64), (64, 256, 2, 64)]
 CELLS = {"LSTM": (tnl.LSTM, nn.LSTM), "GRU": (tnl.GRU, nn.GRU)}
@@ -30,12 +30,9 @@ def eager(network: nn.Module, input: torch.Tensor) -> Callable[[], None]:
 
 
 def exported(network: nn.Module, input: torch.Tensor) -> Callable[[], None]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the others.
     with tempfile.TemporaryDirectory() as folder:
         tnl.export(network, input, path := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(path, options)
+        session = onnx_session(path)
     shape = network.num_layers, input.shape[1], network.hidden_size
     names = [port.name for port in session.get_inputs()[2:]]
     feed = {"input": input.numpy(), "start": np.zeros(input.shape[1], bool)}

@@ -6,6 +6,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -23,7 +24,7 @@ def race(
     repeats = {}
     for name, call in contenders.items():
         seconds = _time(call, 1)
-        if seconds < 10 * round_seconds:
+        if seconds < 100 * round_seconds:  # The first call may have loaded something.
             seconds = _time(call, 1)
         repeats[name] = max(1, int(round_seconds / seconds))
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -78,3 +79,13 @@ def trainer(**options: Any) -> lightning.Trainer:
     return lightning.Trainer(
         **dict.fromkeys(extras, False) | {"accelerator": "cpu", "devices": 1, "max_epochs": 1} | options
     )
+
+
+def onnx_session(model: bytes | Path) -> Any:
+    """Open a model in ONNX Runtime, on as many threads as torch has. They leave the cores after a run."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import tn_lightning as tnl
-from benchmarks.harness import duration, machine, race, table
+from benchmarks.harness import duration, machine, onnx_session, race, table
 
 SHAPES = [(16, 64, 1, 1), (64, 256, 2, 1), (16, 64, 1, 64), (64, 256, 2, 64)]
 Step = Callable[[], object]
@@ -38,16 +38,12 @@ def eager(network: nn.Module, inputs: list[Tensor]) -> Step:
 
 def onnx_runtime(network: nn.LSTM, input: Tensor) -> Step:
     """One batched call of torch's own export."""
-    import onnxruntime
-
     state, file = torch.zeros(network.num_layers, input.shape[1], network.hidden_size), io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network, (input, (state, state.clone())), file, input_names=["x", "h", "c"], dynamo=False
         )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
+    session = onnx_session(file.getvalue())
     given = {"x": input.numpy(), "h": state.numpy(), "c": state.numpy()}
 
     def step() -> None:
