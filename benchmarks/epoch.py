@@ -82,7 +82,7 @@ def random_shape(seed: int) -> Shape:
     return (*sizes, choose([0.3, 0.5, 0.7]), int(batches), 100)
 
 
-def rows(shape: Shape, device: str) -> list[list[str]]:
+def rows(shape: Shape, device: str, half: bool) -> list[list[str]]:
     lanes, *sizes, median, spread, on_cpu, on_gpu = shape
     count = on_cpu if device == "cpu" else on_gpu
     lengths = (
@@ -95,14 +95,14 @@ def rows(shape: Shape, device: str) -> list[list[str]]:
         for order in (np.arange(len(lengths)), lengths.argsort())
     )
     peer = partial(plain_loop, Model(nn.LSTM(*sizes)).to(device), device=device)
-    peers = {
-        "shuffled": partial(peer, shuffled),
-        "sorted": partial(peer, by_length),
-        "sorted in bfloat16": partial(peer, by_length, half=True),
-    }
+    peers = {"shuffled": partial(peer, shuffled), "sorted": partial(peer, by_length)}
+    if half:
+        peers["sorted in bfloat16"] = partial(peer, by_length, half=True)
     backends = {"torch": ("torch", False, "32-true")}
     if importlib.util.find_spec("tnl_fused_lstm") is not None:
-        backends |= {"fused": ("auto", False, "32-true"), "fused, bf16-mixed": ("auto", False, "bf16-mixed")}
+        backends["fused"] = "auto", False, "32-true"
+        if half:
+            backends["fused, bf16-mixed"] = "auto", False, "bf16-mixed"
         if device == "cuda":
             backends["graph"] = "auto", True, "32-true"
     chunk = round(lengths.mean())
@@ -128,6 +128,7 @@ def rows(shape: Shape, device: str) -> list[list[str]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--half", action="store_true", help="also time bfloat16, if the device has it")
     names = f"{', '.join(ROWS)}, or a number to seed a random shape"
     parser.add_argument("rows", nargs="*", default=list(ROWS)[:-1], help=names)
     arguments = parser.parse_args()
@@ -135,6 +136,6 @@ if __name__ == "__main__":
     shapes = [ROWS.get(name) or random_shape(int(name)) for name in arguments.rows]
     header = ["Lanes, chunk, input, hidden, layers", "Fill", "Ours", "Positions/s"]
     table(
-        [*header, "Shuffled", "Sorted", "Sorted, in bfloat16"],
-        (row for shape in shapes for row in rows(shape, arguments.device)),
+        [*header, "Shuffled", "Sorted", *["Sorted, in bfloat16"] * arguments.half],
+        (row for shape in shapes for row in rows(shape, arguments.device, arguments.half)),
     )
