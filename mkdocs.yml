@@ -35,6 +35,7 @@ nav:
       - benchmarks/meters.md
       - benchmarks/logs.md
       - benchmarks/command.md
+      - benchmarks/growth.md
   - api.md
 validation:
   omitted_files: warn
