@@ -144,10 +144,13 @@ def test_a_one_cycle_run_is_not_extended(limits):
     def engine():
         return classifier(scheduler=partial(lr_scheduler.OneCycleLR, max_lr=0.1))
 
-    trainer(callbacks=[SaveEverywhere(".")], **limits[0]).fit(engine(), data())
-    with pytest.raises(ValueError, match=r"made for the old length.*load_from_checkpoint"):
+    (first := trainer(callbacks=[SaveEverywhere(".")], **limits[0])).fit(whole := engine(), data())
+    cures = rf"made for the old length.*max_steps={first.global_step},.*load_from_checkpoint"
+    with pytest.raises(ValueError, match=cures):
         (fit := trainer(**limits[1])).fit(engine(), data(), ckpt_path="1.ckpt")
     assert fit.global_step == 1
+    trainer(**limits[1] | {"max_steps": first.global_step}).fit(cured := engine(), data(), ckpt_path="1.ckpt")
+    assert torch.equal(weights(cured), weights(whole))
 
 
 def test_lr_find_runs_until_it_diverges():

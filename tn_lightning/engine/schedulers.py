@@ -121,8 +121,10 @@ def refuse_outrun(trainer: Trainer, epochs: int, batches: int) -> None:
         total, scheduler = getattr(config.scheduler, "total_steps", None), config.scheduler
         steps = left if config.interval == "step" else min(epochs_left, left / _updates_per_epoch(trainer))
         if total is not None and scheduler.last_epoch + steps // config.frequency > total:
+            end = trainer.global_step + (total - scheduler.last_epoch) * config.frequency
+            cure = f"End with it, by max_steps={end}" if config.interval == "step" else "Restore that length"
             raise ValueError(
                 f"The saved {type(scheduler).__name__} is made for the old length of {total} steps, and this "
-                "run is longer. Restore max_steps and max_epochs, or start a new run from the weights alone "
-                "with `load_from_checkpoint`."
+                f"run is longer. {cure}, or start a new run from the weights alone with "
+                "`load_from_checkpoint`."
             )
